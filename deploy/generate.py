@@ -57,6 +57,7 @@ def chart_files() -> dict[str, str]:
             "kind": each.resource.kind,
             "plural": each.resource.plural,
             "suspend": each.suspend_path,
+            "managedBy": each.managed_by_path,
             "controllerSubresource": each.controller_subresource,
         }
         for each in foreign

@@ -198,6 +198,14 @@ rules:
     resources: [budgets/status, nodereservations/status]
     verbs: [patch]
 
+  # The workers of MultiKueue.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [multikueueclusters, multikueueconfigs]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [multikueueclusters/status]
+    verbs: [patch]
+
   # Whether a Kueue is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -219,6 +227,7 @@ rules:
       - admissionchecks.kueue.x-k8s.io
       - clusterqueues.kueue.x-k8s.io
       - localqueues.kueue.x-k8s.io
+      - multikueueclusters.kueue.x-k8s.io
       - workloads.kueue.x-k8s.io
     verbs: [patch]
 ---
@@ -499,6 +508,9 @@ rules:
     resources: [secrets]
     resourceNames: [sluice-webhook-cert]
     verbs: [get, patch]
+  - apiGroups: [""] # the kubeconfigs of MultiKueue's workers
+    resources: [secrets]
+    verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [sluice]
@@ -1255,20 +1267,21 @@ spec:
       kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name, kueue.x-k8s.io/local-queue-name, kueue.x-k8s.io/pod-group-name,
       kueue.x-k8s.io/prebuilt-workload-name, sluice.dev/*'
   - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
-      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
-      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
-      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint",
-      "sluice.dev/movable"])) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
-      && oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
-      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
-      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
-      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint",
-      "sluice.dev/movable"])) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
-      || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/multikueue-origin-uid", "kueue.x-k8s.io/pod-suspending-parent",
+      "kueue.x-k8s.io/pod-group-total-count", "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving",
+      "yunikorn.apache.org/user.info", "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/'))
+      && !(key in ["sluice.dev/last-checkpoint", "sluice.dev/movable"])) || oldObject.metadata.?annotations.orValue({})[?key]
+      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/workload",
+      "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/multikueue-origin-uid", "kueue.x-k8s.io/pod-suspending-parent",
+      "kueue.x-k8s.io/pod-group-total-count", "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving",
+      "yunikorn.apache.org/user.info", "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/'))
+      && !(key in ["sluice.dev/last-checkpoint", "sluice.dev/movable"])) || object.metadata.?annotations.orValue({})[?key]
+      == oldObject.metadata.?annotations.orValue({})[?key]) || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/pod-group-name, kueue.x-k8s.io/prebuilt-workload-name,
-      kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/pod-suspending-parent, kueue.x-k8s.io/pod-group-total-count,
-      kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, yunikorn.apache.org/user.info,
-      yunikorn.apache.org/task-group-name, sluice.dev/*'
+      kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/multikueue-origin-uid, kueue.x-k8s.io/pod-suspending-parent,
+      kueue.x-k8s.io/pod-group-total-count, kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving,
+      yunikorn.apache.org/user.info, yunikorn.apache.org/task-group-name, sluice.dev/*'
   - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue() && !oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()
       || oldObject.metadata.?annotations[?''sluice.dev/charged-to''].orValue('''') != '''') || object.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''')
       == oldObject.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''') && object.metadata.?labels[?''controller-uid''].orValue('''')

@@ -246,7 +246,7 @@ def test_the_frameworks_of_the_config_get_their_rights_and_their_policies(defaul
         named = (r for r in rules if resource.group in r["apiGroups"] and resource.plural in r["resources"])
         return {verb for rule in named for verb in rule["verbs"]}
 
-    assert len(awaited_kinds(configuration)) == len(registry.frameworks(configuration)) + 8
+    assert len(awaited_kinds(configuration)) == len(registry.frameworks(configuration)) + 10
     assert all({"get", "list", "watch"} <= verbs(objects, kind) for kind in awaited_kinds(configuration))
     for framework in registry.frameworks(configuration):
         assert "patch" in verbs(objects, framework.resource)

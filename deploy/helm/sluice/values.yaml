@@ -77,6 +77,9 @@ tolerations: []
 affinity: {}
 topologySpreadConstraints: []
 priorityClassName: ""
+# For the operator's pods, such as for the kubeconfig of a MultiKueue worker that is given by its path.
+extraVolumes: []
+extraVolumeMounts: []
 # For clusters whose API server cannot reach the pod network.
 hostNetwork: false
 podLabels: {}

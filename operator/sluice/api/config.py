@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from sluice.api import keys
+from sluice.api import keys, multikueue
 from sluice.api.base import LabelSelector, Model, Obj, empty
 from sluice.api.feature_gates import DEFAULTS as GATE_DEFAULTS
 from sluice.api.frameworks import ExternalKind, Framework, external_resource
@@ -25,7 +25,7 @@ from sluice.api.parse_errors import matching
 from sluice.api.periods import time_zone
 from sluice.api.quantity import parse_quantity
 from sluice.api.resources import Resource
-from sluice.api.schema import DNS_LABEL
+from sluice.api.schema import DNS_LABEL, LABEL_VALUE
 
 _SECONDS = {
     "ns": Fraction(1, 10**9),
@@ -317,6 +317,28 @@ class Usage(Model):
     retention_months: Annotated[_Count, Field(ge=1, le=1200)] = 13  # Whole months kept before this one.
 
 
+def _check_dispatcher(name: str) -> str:
+    own = (multikueue.ALL_AT_ONCE, multikueue.INCREMENTAL, multikueue.EARLIEST_START)
+    # Any other name waits for an external dispatcher, so a slip in one of these would hold all work.
+    if name not in own and ("/" not in name or name.startswith(("kueue.x-k8s.io/", keys.OWN_PREFIX))):
+        raise ValueError(f"{name!r} is none of {', '.join(own)}, nor a name like example.com/dispatcher")
+    return name
+
+
+class IncrementalDispatcherConfig(Model):
+    step_size: Annotated[_Count, Field(ge=1)] = 3  # How many more workers each round nominates.
+
+
+class MultiKueue(Model):
+    # The label value that tells this manager's copies from another's.
+    origin: Annotated[str, Field(min_length=1), matching(LABEL_VALUE, "a label's value")] = "multikueue"
+    worker_lost_timeout: Duration = 900.0  # How long work stays on a worker that cannot be reached.
+    dispatcher_name: Annotated[str, AfterValidator(_check_dispatcher)] = multikueue.ALL_AT_ONCE
+    incremental_dispatcher_config: IncrementalDispatcherConfig = empty(
+        IncrementalDispatcherConfig, "The incremental dispatcher."
+    )
+
+
 class Sluice(Model):
     audit_interval: _Period = 600.0  # How often to compare what is known with the cluster.
     stuck_terminating_after: _Period = 30.0  # How long past a victim's grace period a preemptor waits for it.
@@ -356,6 +378,7 @@ class Configuration(Model):
     admission_fair_sharing: AdmissionFairSharing | None = None  # Order by recent usage.
     resources: Resources = empty(Resources, "How requests become charges against quota.")
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
+    multi_kueue: MultiKueue = empty(MultiKueue, "Dispatching work to other clusters.")
     sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")
     feature_gates: dict[str, bool] = empty(dict, "Kueue's switches. See feature_gates.py.")
 

@@ -241,7 +241,24 @@ def _admission_check_to_v1beta1(obj: Obj) -> None:
         spec["retryDelayMinutes"] = RETRY_DELAY_MINUTES
 
 
+def _multikueue_cluster_to_v1beta1(obj: Obj) -> None:
+    for _, spec in _maps_at(obj, "spec"):
+        spec.update(spec.pop("clusterSource", {}))
+
+
+def _multikueue_cluster_to_v1beta2(obj: Obj) -> None:
+    for _, spec in _maps_at(obj, "spec"):
+        # Kueue's v1beta1 has an empty kubeConfig beside a clusterProfileRef.
+        if spec.get("kubeConfig", {}).get("location") == "":
+            del spec["kubeConfig"]
+        obj["spec"] = {"clusterSource": spec}
+
+
 _KINDS = {
+    "MultiKueueCluster": {
+        KUEUE_V1BETA1: _Version(_multikueue_cluster_to_v1beta1),
+        KUEUE_V1BETA2: _Version(_multikueue_cluster_to_v1beta2),
+    },
     "ClusterQueue": {
         KUEUE_V1BETA1: _Version(
             lambda obj: _rename(obj, "spec", "cohortName", "cohort"),

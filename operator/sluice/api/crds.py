@@ -14,6 +14,7 @@ from sluice.api.base import Obj, Object
 from sluice.api.budget import Budget
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
 from sluice.api.flavor import ResourceFlavor, Topology
+from sluice.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from sluice.api.node_reservation import NodeReservation
 from sluice.api.openapi import kind_schema
 from sluice.api.podgroup import PodGroup
@@ -93,6 +94,17 @@ _KINDS = (
     ),
     _Kind(resources.ADMISSION_CHECKS, AdmissionCheck, ["ac"]),
     _Kind(resources.PROVISIONING_CONFIGS, ProvisioningRequestConfig, ["prc"]),
+    _Kind(
+        resources.MULTIKUEUE_CLUSTERS,
+        MultiKueueCluster,
+        ["mkc"],
+        [
+            _column("Connected", ".status.conditions[?(@.type=='Active')].status"),
+            _column("Message", ".status.conditions[?(@.type=='Active')].message", wide=True),
+            _AGE,
+        ],
+    ),
+    _Kind(resources.MULTIKUEUE_CONFIGS, MultiKueueConfig, ["mkconf"]),
     _Kind(resources.TOPOLOGIES, Topology, ["topo"]),
     _Kind(
         resources.POD_GROUPS,

@@ -115,6 +115,7 @@ class Framework(Model):
     )
     message: _Path | None = None  # Where it says why it ended, if no condition does.
     priority_class: _Path | None = None  # A PriorityClass that outranks its templates'.
+    managed_by: _Path | None = None  # The field that makes its controller leave it to MultiKueue.
 
     @cached_property
     def resource(self) -> Resource:

@@ -82,6 +82,11 @@ POD_CHANGES = "sluice.dev/pod-changes"  # Records, by pod set, what admission pl
 STOPPED_BY = "sluice.dev/stopped-by"  # Names the user who deactivated it. See webhooks/stops.py.
 IN_USE = _KUEUE + "resource-in-use"
 
+# Set by a manager on the copies that it makes on a worker.
+ORIGIN = _KUEUE + "multikueue-origin"  # A label that names the manager.
+ORIGIN_UID = _KUEUE + "multikueue-origin-uid"  # An annotation with the UID of the original.
+RESERVED_AT = "sluice.dev/origin-reserved-at"  # Tells a Workload's copy from that of an earlier reservation.
+
 STATIC_POD = "kubernetes.io/config.mirror"  # The kubelet's annotation on a mirror pod.
 
 # Set by the Job controller on its pods. None in JOB_POD_LABELS stands for a value that is not known in advance.

@@ -48,7 +48,8 @@ class Resource:
     @property
     def optional(self) -> bool:
         """Whether Sluice runs without its CRD, which may be installed or deleted at any time."""
-        return self.foreign or (self.group == "sluice.dev" and self.kind != "BatchApplication")
+        own = self.group == "sluice.dev" and self.kind != "BatchApplication"
+        return self.foreign or own or self in (MULTIKUEUE_CLUSTERS, MULTIKUEUE_CONFIGS)
 
     @property
     def root(self) -> str:
@@ -78,6 +79,8 @@ COHORTS = _kueue("Cohort", "cohorts")
 WORKLOAD_PRIORITY_CLASSES = _kueue("WorkloadPriorityClass", "workloadpriorityclasses")
 ADMISSION_CHECKS = _kueue("AdmissionCheck", "admissionchecks")
 PROVISIONING_CONFIGS = _kueue("ProvisioningRequestConfig", "provisioningrequestconfigs")
+MULTIKUEUE_CLUSTERS = _kueue("MultiKueueCluster", "multikueueclusters")
+MULTIKUEUE_CONFIGS = _kueue("MultiKueueConfig", "multikueueconfigs")
 TOPOLOGIES = _kueue("Topology", "topologies")
 POD_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups")
 PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io", "v1", "ProvisioningRequest", "provisioningrequests")

@@ -106,11 +106,16 @@ def _admission_check(schema: Obj) -> None:
     _add(_at(schema, "spec"), "retryDelayMinutes", Int64, "Has no effect.", default=RETRY_DELAY_MINUTES)
 
 
+def _multikueue_cluster(schema: Obj) -> None:
+    schema["properties"]["spec"] = _at(schema, "spec.clusterSource")
+
+
 _EDITS: dict[str, Callable[[Obj], None]] = {
     "ClusterQueue": _cluster_queue,
     "LocalQueue": _local_queue,
     "Workload": _workload,
     "AdmissionCheck": _admission_check,
+    "MultiKueueCluster": _multikueue_cluster,
 }
 DIFFERING_KINDS = frozenset(_EDITS)
 

@@ -71,6 +71,7 @@ class Estimate(Model):
     owners: list[str] = Field(default_factory=list)  # the first few, as Kind/NAME
     owner_count: int = 0
     submitter: str | None = None
+    cluster_name: str | None = None  # the worker that it was dispatched to
 
 
 class ResourceShortfall(Model):
@@ -127,6 +128,13 @@ class SweepCounts(Model):
     failed: int
 
 
+class WorkerAnswer(Model):
+    """What one of MultiKueue's workers has said about the work."""
+
+    name: str
+    message: str
+
+
 class Explanation(Estimate):
     ageing_boost: int = 0
     preempts: list[str] = Field(default_factory=list)
@@ -139,6 +147,7 @@ class Explanation(Estimate):
     advice: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     pod_sets: list[PodSetSummary] = Field(default_factory=list)
+    workers: list[WorkerAnswer] = Field(default_factory=list)
     pod_owners: list[str] = Field(default_factory=list)  # such as the Job whose pods are a PodGroup's
     sweep: SweepCounts | None = None
 

@@ -219,9 +219,9 @@ class WorkloadStatus(Model):
     preemption_gates: Annotated[list[PreemptionGateState], keyed("name", maxItems=8)] = empty(
         list, "Kept for compatibility with MultiKueue."
     )
-    cluster_name: _Cluster | None = optional("Kept for compatibility with MultiKueue.")
+    cluster_name: _Cluster | None = optional("The worker that was chosen to run it.")
     nominated_cluster_names: Annotated[list[_Cluster], Schema(maxItems=20)] = empty(
-        list, "Kept for compatibility with MultiKueue."
+        list, "The workers that it is offered to, until one is chosen. A dispatcher sets them."
     )
 
 

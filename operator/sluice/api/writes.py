@@ -26,6 +26,7 @@ class Update:
 class Delete:
     resource: Resource
     obj: Obj
+    foreground: bool = False  # The object stays until what it owns has gone.
 
 
 Write = Create | Update | Delete

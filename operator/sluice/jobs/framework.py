@@ -15,6 +15,7 @@ from sluice.api.resources import Resource
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Write, merge_patch
 from sluice.jobs import child_jobs
+from sluice.jobs import copies as dispatch
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate
 from sluice.jobs.gated_pods import stays_gated_event
 from sluice.jobs.gates import ungate
@@ -38,6 +39,7 @@ from sluice.jobs.pod_checks import (
     same_fields,
 )
 from sluice.jobs.protocols import (
+    DispatchableJob,
     JobWithAddedLabels,
     JobWithPriorityClass,
     JobWithReclaimablePods,
@@ -77,6 +79,7 @@ class FrameworkIntegration(JobIntegration):
     ) -> None:
         self.name, self.resource, self.suspend_path = framework.name, framework.resource, framework.suspend
         self.creates, self.watches, self.patches_status = creates, watches, patches_status
+        self.dispatchable, self.managed_by_path = bool(framework.managed_by), framework.managed_by or ""
         self._framework, self._adapter = framework, adapter
 
     def adapter(self, lookup: Lookup) -> FrameworkAdapter:
@@ -121,7 +124,9 @@ class CustomIntegration(FrameworkIntegration):
     controller_subresource = "status"
 
 
-class FrameworkJob(SuspendableJob, JobWithAddedLabels, JobWithReclaimablePods, JobWithPriorityClass):
+class FrameworkJob(
+    SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods, JobWithPriorityClass
+):
     def __init__(self, record: JobRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter) -> None:
         super().__init__(record, pods)
         self._adapter, self._framework, self.resource = adapter, adapter.framework, adapter.framework.resource
@@ -279,6 +284,23 @@ class FrameworkJob(SuspendableJob, JobWithAddedLabels, JobWithReclaimablePods, J
         # The controller may not know of unverified pods, and they would hold the quota for ever.
         left = [] if running else [pod for pod in self.pods if pod.may_be_running and _unverified(pod.load())]
         return terminate_pods(left, cause, now)
+
+    @property
+    def undispatchable(self) -> str:
+        return dispatch.not_managed(self.obj, self._framework.managed_by or "")
+
+    def copies(self, workload: Workload) -> list[Obj]:
+        obj = self._restored(self.record.load(), workload) if self._has_admission else self.record.load()
+        put_at(obj, self._framework.suspend, True)
+        return [dispatch.unmanaged_copy(self.resource, obj, self._framework.managed_by or "")]
+
+    def mirror(self, copies: Mapping[str, Obj]) -> list[Write]:
+        if self._suspended or not (copy := copies.get(self.record.key.name)):
+            return []
+        return dispatch.set_status(self.resource, self.obj, copy.get("status") or {})
+
+    def reset_status(self, now: float) -> Sequence[Write]:
+        return dispatch.set_status(self.resource, self.obj, dispatch.emptied(self.obj.get("status") or {}))
 
     def _stop_leftovers(self, cause: Cause, now: float) -> JobWrites:
         """Stops the pods that still run after the job has ended."""

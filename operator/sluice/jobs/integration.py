@@ -25,6 +25,8 @@ class Integration:
     marks_templates = False  # It cannot be suspended, so the webhook labels its templates and gates its pods.
     creates: Sequence[Resource] = ()  # Other projects' kinds that stand between it and its pods.
     watches: Sequence[Resource] = ()  # Other projects' kinds that its job reads through a `Lookup`.
+    dispatchable = False  # Its jobs are DispatchableJobs, so a manager watches its copies on the workers.
+    managed_by_path = ""  # The field that makes its controller leave an object to MultiKueue.
     patches_status = False  # Sluice needs permission to patch its status.
     # Its controller is recognised by the permission to update this subresource, which its users must lack.
     controller_subresource = "status"
@@ -50,6 +52,10 @@ class Integration:
     def has_ended(self, obj: Obj) -> bool:
         """Whether a suspendable object has finished. `sluice release` resumes only those that have not."""
         return False
+
+    def workload_of_copy(self, obj: Obj) -> str:
+        """Returns the name of the Workload that an object on a worker was dispatched with."""
+        return annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
 
     async def before_gating(self, pod: Obj, find: AsyncLookup) -> None:
         """Changes a new pod before its queue is read. Marked templates outlive a setting, so it runs even if off."""

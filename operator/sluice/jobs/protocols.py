@@ -1,7 +1,9 @@
 """The optional parts of the job interface. A kind inherits those that it has; the controller tests for them."""
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 
+from sluice.api.base import Obj
 from sluice.api.workload import Workload
 from sluice.api.writes import Write
 from sluice.jobs.interface import Cause, GenericJob, JobWrites
@@ -90,6 +92,32 @@ class JobWithStatus(GenericJob):
     @abstractmethod
     def status_writes(self) -> JobWrites:
         """Returns the writes that bring the job's own status up to date."""
+
+
+class DispatchableJob(GenericJob):
+    """MultiKueue can run copies of it on a worker. copies.py has the parts that the kinds share."""
+
+    @property
+    def undispatchable(self) -> str:
+        """Why this one cannot be dispatched, or an empty string."""
+        return ""
+
+    @property
+    def follows(self) -> str:
+        """The name of another Workload whose copies run this one too, so that both need the same worker."""
+        return ""
+
+    @abstractmethod
+    def copies(self, workload: Workload) -> list[Obj]:
+        """Returns the objects of its own kind that must exist on the worker, as they were submitted."""
+
+    def mirror(self, copies: Mapping[str, Obj]) -> list[Write]:
+        """Returns the writes that give it the status of its copies, which are keyed by name."""
+        return []
+
+    def reset_status(self, now: float) -> Sequence[Write]:
+        """Returns the writes that make its status say that nothing runs, once its copies are gone."""
+        return []
 
 
 class JobWithCustomDelete(GenericJob):

@@ -217,4 +217,6 @@ def usual_name(workload: Obj) -> str | None:
 
 def made_for_work(workload: Workload) -> bool:
     """Whether Sluice or Kueue created the Workload, rather than a user."""
+    if keys.ORIGIN in workload.metadata.labels and not workload.metadata.owner_references:
+        return False  # It is a manager's copy, whose work comes only once this cluster is chosen.
     return keys.JOB_UID in workload.metadata.labels or keys.IS_GROUP in workload.metadata.annotations

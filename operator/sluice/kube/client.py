@@ -72,7 +72,7 @@ class Client:
         if not compress:
             self._headers["Accept-Encoding"] = "identity"
         self._http = self.session()
-        self._may_write: Callable[[], bool] = lambda: True
+        self.may_write: Callable[[], bool] = lambda: True
         self.on_warning: Callable[[str], None] | None = (
             None  # It is given the warnings that kubectl would print.
         )
@@ -80,7 +80,7 @@ class Client:
     def guarded(self, may_write: Callable[[], bool]) -> Self:
         """Returns a client on the same connections that asks `may_write` just before each try at a write."""
         guarded = copy.copy(self)
-        guarded._may_write = may_write
+        guarded.may_write = may_write
         return guarded
 
     async def __aenter__(self) -> Self:
@@ -122,7 +122,7 @@ class Client:
         data = None if body is None else orjson.dumps(body)
         url, types = self.server + path, {"Content-Type": media, "Accept": accept}
         for tries_left in reversed(range(tries)):
-            if method != "GET" and not self._may_write():
+            if method != "GET" and not self.may_write():
                 raise ApiError(0, "NotLeader", "this replica no longer decides")
             try:
                 async with self._http.request(method, url, data=data, params=params, headers=types) as reply:
@@ -210,8 +210,13 @@ class Client:
         params = _WRITING | {"force": "true"}
         return await self.request("PATCH", path, obj, params=params, media="application/apply-patch+yaml")
 
-    async def delete(self, resource: Resource, namespace: str, name: str, uid: str) -> Obj:
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str, *, foreground: bool = False
+    ) -> Obj:
+        options = {
+            "propagationPolicy": "Foreground" if foreground else "Background",
+            "preconditions": {"uid": uid},
+        }
         return await self.request("DELETE", resource.path(namespace, name), options)
 
 
@@ -304,7 +309,9 @@ async def perform(client: Client, write: Write) -> Obj | None:
             reply = await client.patch(write.resource, *key_of(write.obj), patch, write.subresource)
             return None if _removed(reply) else reply
         case Delete():
-            reply = await client.delete(write.resource, *key_of(write.obj), metadata["uid"])
+            reply = await client.delete(
+                write.resource, *key_of(write.obj), metadata["uid"], foreground=write.foreground
+            )
             lingers = "deletionTimestamp" in reply.get("metadata", {}) and not _removed(reply)
             return reply if lingers else None
 

@@ -1,9 +1,11 @@
 """Where the API server is and who we are, from a kubeconfig or the pod's ServiceAccount."""
 
 import asyncio
+import base64
 import contextlib
 import os
 import ssl
+import tempfile
 from pathlib import Path
 from urllib.request import getproxies
 
@@ -12,6 +14,7 @@ import yaml
 from kubernetes import client, config
 from kubernetes.client.rest import should_bypass_proxies
 
+from sluice.api.base import Obj
 from sluice.clock import REAL_CLOCK, Clock
 from sluice.errors import UserError
 
@@ -19,6 +22,19 @@ MOUNTED_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespac
 _MOUNTED_AUTHORITY = MOUNTED_NAMESPACE.with_name("ca.crt")
 _TOKEN_LIFE = 60.0  # seconds before the token is read again; ServiceAccount tokens rotate on disk
 _LOAD_ERRORS = (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError)
+# What a worker's kubeconfig may not have. Whoever writes one must not get at Sluice's own files or processes.
+_REFUSED = {
+    **dict.fromkeys(("exec", "auth-provider"), "runs a program; give a token or a client certificate"),
+    "tokenFile": "names a local file; give the token itself",
+    **{
+        field: f"names a local file; use {field}-data"
+        for field in ("certificate-authority", "client-certificate", "client-key")
+    },
+    "insecure-skip-tls-verify": "would send the credentials to anyone; use certificate-authority-data",
+    **dict.fromkeys(
+        ("username", "as", "as-groups"), "is not supported; give a token or a client certificate"
+    ),
+}
 
 
 class Credentials:
@@ -110,6 +126,63 @@ class BearerCredentials(Credentials):
         return loaded
 
 
+class WorkerCredentials(Credentials):
+    """Another cluster's, from a kubeconfig that holds all of them itself. Raises UserError.
+
+    No error quotes the text, since it is secret and errors are shown in conditions.
+    """
+
+    def __init__(self, text: bytes) -> None:
+        try:
+            cluster, user = _self_contained(yaml.safe_load(text))
+            with tempfile.TemporaryDirectory() as directory:  # The ssl module reads keys only from files.
+                self._loaded = _configuration(cluster, user, Path(directory))
+                super().__init__()
+        except (*_LOAD_ERRORS, LookupError):
+            raise UserError(
+                "it is not a kubeconfig with a current context, its cluster and its user"
+            ) from None
+        self._loaded.cert_file = (
+            None  # The files are gone, and reading the token again must not look for them.
+        )
+
+    def _load(self) -> client.Configuration:
+        return self._loaded
+
+
+def _self_contained(kubeconfig: Obj) -> tuple[Obj, Obj]:
+    """Returns the cluster and the user of the current context."""
+    contexts, clusters, users = (
+        {entry["name"]: entry[part] for entry in kubeconfig[f"{part}s"]}
+        for part in ("context", "cluster", "user")
+    )
+    for entry in (*clusters.values(), *users.values()):
+        for field, why in _REFUSED.items():
+            if entry.get(field):
+                raise UserError(f"its {field} {why}")
+    context = contexts[kubeconfig["current-context"]]
+    return clusters[context["cluster"]], users[context["user"]]
+
+
+def _configuration(cluster: Obj, user: Obj, directory: Path) -> client.Configuration:
+    def file(entry: Obj, field: str) -> str | None:
+        if not entry.get(field):
+            return None
+        (directory / field).write_bytes(base64.b64decode(entry[field]))
+        return str(directory / field)
+
+    if not cluster["server"].startswith("https://"):
+        raise UserError("its server must start with https://")
+    loaded = client.Configuration()
+    loaded.host, loaded.tls_server_name = cluster["server"], cluster.get("tls-server-name")
+    loaded.proxy = cluster.get("proxy-url") or loaded.proxy
+    loaded.ssl_ca_cert = file(cluster, "certificate-authority-data")
+    loaded.cert_file, loaded.key_file = file(user, "client-certificate-data"), file(user, "client-key-data")
+    if token := user.get("token"):
+        loaded.api_key = {"authorization": f"Bearer {''.join(token.split())}"}
+    return loaded
+
+
 def _signed(request: aiohttp.ClientRequest, token: str | None) -> aiohttp.ClientRequest:
     if token:
         request.headers["Authorization"] = token
@@ -132,7 +205,7 @@ def _tls(loaded: client.Configuration) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
         if loaded.cert_file:
-            context.load_cert_chain(loaded.cert_file, loaded.key_file)
+            context.load_cert_chain(loaded.cert_file, loaded.key_file, password="")
     except OSError as error:
         raise UserError(f"cannot use the cluster's certificates: {error}") from error
     # Python 3.13 turns this on, and many clusters' authorities lack the extensions that it wants.

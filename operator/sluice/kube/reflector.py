@@ -38,12 +38,14 @@ class Reflector(abc.ABC):
         namespace: str = "",
         *,
         field_selector: str = "",
+        label_selector: str = "",
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self.resource, self.namespace = resource, namespace
         self.version: str | None = None  # where the next watch resumes, or None if a listing is due
         self._client, self._clock = client, clock
-        self._selectors = {"fieldSelector": field_selector} if field_selector else {}
+        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        self._selectors = {name: selector for name, selector in selectors.items() if selector}
         self._task: asyncio.Task[None] | None = None
 
     @abc.abstractmethod

@@ -11,6 +11,7 @@ from sluice.controllers.core.budgets import BudgetReconciler
 from sluice.controllers.core.node_reservations import NodeReservationReconciler
 from sluice.controllers.core.reconciler import QueueReconciler
 from sluice.controllers.job_resume import JobResumer
+from sluice.controllers.multicluster.reconciler import DispatchReconciler
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.controllers.workload.scheduler_runner import SchedulerRunner
@@ -37,6 +38,7 @@ class Controllers:
         self._job_resumer = JobResumer(state, cached)
         self._workloads = SchedulerRunner(state, cached, WorkloadMetrics(state, role, self.metrics))
         self._checks = CheckReconciler(state, cached)
+        self._dispatch = DispatchReconciler(state, cached)
         self._processor = ProcessorReconciler(state, cached)
         applications = state.configuration.sluice.applications.enabled
         self._applications = ApplicationReconciler(state, cached) if applications else None
@@ -78,6 +80,7 @@ class Controllers:
                 tasks.create_task(each.run())
             if self._applications:
                 tasks.create_task(self._applications.run())
+            tasks.create_task(self._dispatch.run())
             tasks.create_task(self._usage.run())
             tasks.create_task(self._budgets.run())
             tasks.create_task(self._node_reservations.run())

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from sluice.api import conditions, keys
+from sluice.api import conditions, keys, multikueue
 from sluice.api import resources as kinds
 from sluice.api.base import Obj, Object
 from sluice.api.checks import AdmissionCheck
@@ -289,13 +289,16 @@ class QueueSync:
             self.shares.set_queue(replace(queue, delayed_flavors=self._provisioned_flavors(entry.obj)))
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
-        """Returns the flavors whose nodes are requested only after their quota is reserved."""
+        """Returns the flavors whose nodes are requested, or found on a worker, after their quota is reserved."""
         return frozenset(
             flavor
             for rule in check_rules(queue)
-            if (check := self.checks.get(rule.name)) and check.obj.spec.controller_name == CHECK_CONTROLLER
+            if self.controller_of(rule.name) in (CHECK_CONTROLLER, multikueue.CONTROLLER)
             for flavor in rule.on_flavors or flavors_of(queue)
         )
+
+    def controller_of(self, check: str) -> str:
+        return entry.obj.spec.controller_name if (entry := self.checks.get(check)) else ""
 
     def _inactive(self, queue: ClusterQueue) -> Inactive | None:
         if queue.metadata.deletion_timestamp:
@@ -314,6 +317,14 @@ class QueueSync:
                 return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist")
             if not conditions.find_true(self.checks[name].obj.status.conditions, conditions.ACTIVE):
                 return Inactive("AdmissionCheckInactive", f"AdmissionCheck {name} is not active")
+        rules = [
+            rule for rule in check_rules(queue) if self.controller_of(rule.name) == multikueue.CONTROLLER
+        ]
+        if len(rules) > 1:
+            return Inactive("MultipleMultiKueueAdmissionChecks", "Only one of its checks may be MultiKueue's")
+        if rules and rules[0].on_flavors and not set(flavors_of(queue)) <= set(rules[0].on_flavors):
+            message = f"AdmissionCheck {rules[0].name} dispatches work, so it must apply to every flavor"
+            return Inactive("MultiKueueAdmissionCheckAppliedPerFlavor", message)
         return None
 
 

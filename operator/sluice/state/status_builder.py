@@ -135,6 +135,8 @@ class StatusBuilder:
         self.draft.admission = None
         self._reset_checks()
         conditions.remove(self.draft.conditions, conditions.PODS_SCHEDULED)
+        if self.draft.nominated_cluster_names:
+            self.draft.nominated_cluster_names = []
         if self.draft.unhealthy_nodes:
             self.draft.unhealthy_nodes = []
         if self.find(PODS_READY):

@@ -8,6 +8,8 @@ from sluice.api.config import Configuration
 from sluice.api.resources import (
     BUDGETS,
     KUEUE_GROUP,
+    MULTIKUEUE_CLUSTERS,
+    MULTIKUEUE_CONFIGS,
     NODE_RESERVATIONS,
     POD_TEMPLATES,
     PODS,
@@ -36,6 +38,8 @@ _OPTIONAL: dict[Resource, Reader] = {
     USAGE_TOTALS: ShardRecord,
     BUDGETS: ObjectRecord,
     NODE_RESERVATIONS: ObjectRecord,
+    MULTIKUEUE_CLUSTERS: ObjectRecord,
+    MULTIKUEUE_CONFIGS: ObjectRecord,
 }
 
 

@@ -77,7 +77,13 @@ class WorkloadView(Lookups):
     @property
     def started(self) -> bool:
         """Whether something runs, or has been unsuspended or ungated and may run at any moment."""
-        return self.work.active or bool(self.job and self.job.started)
+        return self.work.active or bool((self.job and self.job.started) or self.worker)
+
+    @property
+    def worker(self) -> str | None:
+        """The cluster where its copy may be running. Only controllers/multicluster sets and clears that."""
+        name = self.workload.status.cluster_name if self.workload else None
+        return name if name and self.state is not WorkloadState.FINISHED else None
 
     @cached_property
     def queue_flavors(self) -> list[ResourceFlavor]:

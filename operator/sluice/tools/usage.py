@@ -7,12 +7,12 @@ from sluice.api.visibility import UsageList, UsageQuery
 from sluice.clock import REAL_CLOCK
 from sluice.errors import UserError
 from sluice.kube.client import Client, if_allowed, list_all
+from sluice.kube.read_api import ReadApi, UnavailableError
 from sluice.scheduler.steps import finish
 from sluice.state.accounting.charges import Charges
 from sluice.state.accounting.report import Report
 from sluice.state.accounting.shards import ShardRecord, StoredTotals
 from sluice.state.accounting.snapshot import UsageSnapshot
-from sluice.tools.read_api import ReadApi, UnavailableError
 from sluice.translate.records import annotations_of
 
 

@@ -5,7 +5,8 @@ from typing import TypeVar
 from sluice.api import conditions
 from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, seconds
-from sluice.api.visibility import Estimate, Eviction, Explanation, KueuectlStatus
+from sluice.api.multikueue import split_message
+from sluice.api.visibility import Estimate, Eviction, Explanation, KueuectlStatus, WorkerAnswer
 from sluice.state.lifecycle import EvictionCause
 from sluice.translate.records import find_condition, submitter_of, true_condition
 
@@ -44,6 +45,7 @@ def from_conditions(workload: Obj, now: float, model: type[E]) -> E:
         owners=[f"{owner['kind']}/{owner['name']}" for owner in owners[:_MOST_OWNERS]],
         owner_count=len(owners),
         submitter=submitter_of(workload) or None,
+        cluster_name=status.get("clusterName"),
     )
     if found := true_condition(workload, FINISHED):
         answer.state = "Finished"
@@ -67,7 +69,8 @@ def from_conditions(workload: Obj, now: float, model: type[E]) -> E:
 
 
 def _check_state(check: Obj) -> str:
-    return f"{check['name']} is {check['state']}" + (f" ({check['message']})" if check.get("message") else "")
+    summary, _ = split_message(check.get("message", ""))
+    return f"{check['name']} is {check['state']}" + (f" ({summary})" if summary else "")
 
 
 def _add_details(answer: Explanation, workload: Obj) -> None:
@@ -76,6 +79,10 @@ def _add_details(answer: Explanation, workload: Obj) -> None:
         answer.eviction = Eviction(reason=evicted["reason"], message=evicted["message"], rule=rule)
     if moved := true_condition(workload, conditions.MOVED):
         answer.notes.append(f"{moved['message']} at {moved['lastTransitionTime']}, and is not moved again.")
+    status = workload.get("status") or {}
+    for check in status.get("admissionChecks", ()) if status.get("admission") else ():
+        _, workers = split_message(check.get("message", ""))
+        answer.workers += [WorkerAnswer(name=name, message=text) for name, text in workers.items()]
     bound = find_condition(workload, conditions.PODS_SCHEDULED)
     if answer.state == "Admitted" and bound and bound["status"] != "True":
         answer.nodes = bound["message"]

@@ -3,13 +3,24 @@
 import re
 from functools import partial
 
-from sluice.api import admission_gates, keys
+from sluice.api import admission_gates, keys, multikueue
 from sluice.api.application import TASK
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import LOCAL_QUEUES, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS, Resource
+from sluice.api.frameworks import value_at, values_at
+from sluice.api.resources import (
+    ADMISSION_CHECKS,
+    CLUSTER_QUEUES,
+    LOCAL_QUEUES,
+    NODES,
+    PODS,
+    WORKLOAD_PRIORITY_CLASSES,
+    WORKLOADS,
+    Resource,
+)
 from sluice.api.schema import SUBDOMAIN
 from sluice.jobs import gates, registry
+from sluice.jobs.copies import leave_to_multikueue
 from sluice.jobs.new_workload import execution_limit
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
@@ -51,6 +62,10 @@ class Defaulter:
         named = keys.QUEUE in labels_of(obj)
         if old is None or named:
             integration.hold(obj, old if old and keys.QUEUE in labels_of(old) else None)
+        path = integration.managed_by_path
+        waits = old is None and named and path and value_at(obj, integration.suspend_path)
+        if waits and await self._dispatches(namespace, labels_of(obj)[keys.QUEUE]):
+            leave_to_multikueue(obj, path)
         # The admission policies select on this label when there is no queue label. It also tells `registry._job_reader`
         # that the object needs a Workload of its own, although a framework owns it.
         if integration.suspend_path and (not named or self._ancestors.has_framework_owner(obj)):
@@ -155,6 +170,25 @@ class Defaulter:
         if old is None and self._configuration.enabled("AdmissionGatedBy"):
             admission_gates.validate(annotations_of(obj).get(keys.ADMISSION_GATED_BY, ""))
         return True
+
+    async def _dispatches(self, namespace: str, queue: str) -> bool:
+        """Whether the ClusterQueue behind a LocalQueue has MultiKueue's admission check."""
+        if self._store.has_listed(ADMISSION_CHECKS) and not self._store.all(ADMISSION_CHECKS):
+            return False
+        name = value_at(await self._load(LOCAL_QUEUES, queue, namespace), "spec.clusterQueue")
+        found = await self._load(CLUSTER_QUEUES, name) if name else None
+        for check in values_at(found, "spec.admissionChecksStrategy.admissionChecks.*.name"):
+            if (
+                value_at(await self._load(ADMISSION_CHECKS, check), "spec.controllerName")
+                == multikueue.CONTROLLER
+            ):
+                return True
+        return False
+
+    async def _load(self, resource: Resource, name: str, namespace: str = "") -> Obj | None:
+        """Work is often applied together with its queue, so what the store lacks is looked for live."""
+        record = self._store.get(resource, Key(namespace, name))
+        return record.load() if record else await self._client.get(resource, namespace, name)
 
     async def _exists(self, resource: Resource, key: Key) -> bool:
         if self._store.has_listed(resource):

@@ -32,6 +32,7 @@ _POD_ANNOTATIONS = (
     *_MEMBERSHIP,
     keys.WORKLOAD,
     keys.ROLE_HASH,
+    keys.ORIGIN_UID,
     keys.SUSPENDING_PARENT,
     keys.GROUP_TOTAL,
     keys.GROUP_FAST_ADMISSION,

@@ -11,12 +11,12 @@ import pytest
 from sluice.api.resources import PODS
 from sluice.errors import UserError
 from sluice.kube.client import ApiError
+from sluice.kube.read_api import UnavailableError
 from sluice.tools.dashboard import fallback
 from sluice.tools.dashboard.answers import NO_ANSWER, OWN_FAULT, Answer, Answers
 from sluice.tools.dashboard.feed import SizeLimit, _FeedReflector
 from sluice.tools.dashboard.source import ApiSource
 from sluice.tools.dashboard.viewers import Viewers, bearer_token
-from sluice.tools.read_api import UnavailableError
 from tests.clocks import run_in_virtual_time
 
 

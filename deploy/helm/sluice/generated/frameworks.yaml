@@ -4,76 +4,89 @@ jobset.x-k8s.io/jobset:
   kind: JobSet
   plural: jobsets
   suspend: spec.suspend
+  managedBy: spec.managedBy
   controllerSubresource: finalizers
 kubeflow.org/pytorchjob:
   apiVersion: kubeflow.org/v1
   kind: PyTorchJob
   plural: pytorchjobs
   suspend: spec.runPolicy.suspend
+  managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
 kubeflow.org/tfjob:
   apiVersion: kubeflow.org/v1
   kind: TFJob
   plural: tfjobs
   suspend: spec.runPolicy.suspend
+  managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
 kubeflow.org/xgboostjob:
   apiVersion: kubeflow.org/v1
   kind: XGBoostJob
   plural: xgboostjobs
   suspend: spec.runPolicy.suspend
+  managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
 kubeflow.org/jaxjob:
   apiVersion: kubeflow.org/v1
   kind: JAXJob
   plural: jaxjobs
   suspend: spec.runPolicy.suspend
+  managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
 kubeflow.org/paddlejob:
   apiVersion: kubeflow.org/v1
   kind: PaddleJob
   plural: paddlejobs
   suspend: spec.runPolicy.suspend
+  managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
 kubeflow.org/mpijob:
   apiVersion: kubeflow.org/v2beta1
   kind: MPIJob
   plural: mpijobs
   suspend: spec.runPolicy.suspend
+  managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
 trainer.kubeflow.org/trainjob:
   apiVersion: trainer.kubeflow.org/v1alpha1
   kind: TrainJob
   plural: trainjobs
   suspend: spec.suspend
+  managedBy: spec.managedBy
   controllerSubresource: finalizers
 ray.io/rayjob:
   apiVersion: ray.io/v1
   kind: RayJob
   plural: rayjobs
   suspend: spec.suspend
+  managedBy: spec.managedBy
   controllerSubresource: finalizers
 ray.io/raycluster:
   apiVersion: ray.io/v1
   kind: RayCluster
   plural: rayclusters
   suspend: spec.suspend
+  managedBy: spec.managedBy
   controllerSubresource: finalizers
 ray.io/rayservice:
   apiVersion: ray.io/v1
   kind: RayService
   plural: rayservices
   suspend: spec.suspend
+  managedBy: ''
   controllerSubresource: finalizers
 sparkoperator.k8s.io/sparkapplication:
   apiVersion: sparkoperator.k8s.io/v1beta2
   kind: SparkApplication
   plural: sparkapplications
   suspend: spec.suspend
+  managedBy: ''
   controllerSubresource: finalizers
 workload.codeflare.dev/appwrapper:
   apiVersion: workload.codeflare.dev/v1beta2
   kind: AppWrapper
   plural: appwrappers
   suspend: spec.suspend
+  managedBy: ''
   controllerSubresource: finalizers

@@ -51,6 +51,9 @@ spec:
             {{- if $history.secretName }}
             - { name: history, mountPath: /etc/sluice-history, readOnly: true }
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           args:
             - run
             - --namespace={{ .Release.Namespace }}
@@ -110,6 +113,9 @@ spec:
         # Optional, since admission must not wait for a Secret that a database's operator has yet to make.
         - name: history
           secret: { secretName: {{ quote . }}, optional: true }
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
 ---
 apiVersion: v1

@@ -64,6 +64,11 @@ rules:
   - apiGroups: [{{ $group }}]
     resources: [{{ .plural }}/finalizers]
     verbs: [update]
+  {{- if .managedBy }}
+  - apiGroups: [{{ $group }}] # to mirror the status of a copy on a worker
+    resources: [{{ .plural }}/status]
+    verbs: [patch]
+  {{- end }}
   {{- end }}
   - apiGroups: [apps]
     resources: [deployments, replicasets]
@@ -179,6 +184,14 @@ rules:
     resources: [budgets/status, nodereservations/status]
     verbs: [patch]
 
+  # The workers of MultiKueue.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [multikueueclusters, multikueueconfigs]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [multikueueclusters/status]
+    verbs: [patch]
+
   # Whether a Kueue is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -252,6 +265,9 @@ rules:
     resources: [secrets]
     resourceNames: [sluice-webhook-cert]
     verbs: [get, patch]
+  - apiGroups: [""] # the kubeconfigs of MultiKueue's workers
+    resources: [secrets]
+    verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [sluice]

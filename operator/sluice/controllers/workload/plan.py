@@ -213,6 +213,8 @@ class WorkloadPlanner:
         may_start = view.state is WorkloadState.ADMITTED and not view.find_true(DEACTIVATION_TARGET)
         if not (job and admission and may_start and job.is_held):
             return None
+        if view.worker and not view.suspendable:
+            return None  # Its pods run on the worker, and stay gated here.
         names = {name for entry in admission.pod_set_assignments for name in entry.flavors.values()}
         flavors = {name: flavor for name in names if (flavor := view.flavor(name))}
         if missing := names - flavors.keys():

@@ -54,13 +54,14 @@ def place_delayed(status: StatusBuilder) -> str:
     ]
     if not delayed:
         return ""
-    counts = admissions.reserved_counts(workload)
-    movable = {entry.name: range(counts[entry.name]) for entry in delayed}
-    _, repaired = _find_nodes(status, ranks_by_pod_set(view, workload), movable)
-    if isinstance(repaired, str):
-        status.due(status.now + _RETRY_EVERY)
-        return repaired
-    record(status, repaired)
+    if not view.worker:  # A worker places them on its own nodes.
+        counts = admissions.reserved_counts(workload)
+        movable = {entry.name: range(counts[entry.name]) for entry in delayed}
+        _, repaired = _find_nodes(status, ranks_by_pod_set(view, workload), movable)
+        if isinstance(repaired, str):
+            status.due(status.now + _RETRY_EVERY)
+            return repaired
+        record(status, repaired)
     for entry in delayed:
         entry.delayed_topology_request = "Ready"
     return ""

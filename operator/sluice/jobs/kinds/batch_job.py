@@ -10,6 +10,7 @@ from sluice.api.resources import JOBS
 from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Write, merge_patch
+from sluice.jobs import copies as dispatch
 from sluice.jobs import sweeps
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
@@ -17,7 +18,7 @@ from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event, stopped_event
 from sluice.jobs.kinds.serving import mark_pods
 from sluice.jobs.pod_checks import active_pods, requests_fit
-from sluice.jobs.protocols import JobWithAddedLabels, JobWithReclaimablePods, SuspendableJob
+from sluice.jobs.protocols import DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
 from sluice.translate.records import PodRecord, annotations_of, controller_of, is_condition_true, labels_of
@@ -28,6 +29,7 @@ _JOB_CONTROLLER = "kubernetes.io/job-controller"
 
 class BatchJobIntegration(JobIntegration):
     name, resource, suspend_path = "batch/job", JOBS, "spec.suspend"
+    dispatchable, managed_by_path = True, "spec.managedBy"
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         if sweeps.requested(obj):
@@ -106,7 +108,7 @@ def _index_count(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(SuspendableJob, JobWithAddedLabels, JobWithReclaimablePods):
+class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods):
     resource = JOBS
 
     def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
@@ -257,6 +259,30 @@ class BatchJob(SuspendableJob, JobWithAddedLabels, JobWithReclaimablePods):
         if self.finished(workload) or self._spec.get("activeDeadlineSeconds") == 1:
             return JobWrites()
         return JobWrites(self.patch({"spec": {"activeDeadlineSeconds": 1}}), [stopped_event(self.obj, cause)])
+
+    @property
+    def undispatchable(self) -> str:
+        return dispatch.not_managed(self.obj, BatchJobIntegration.managed_by_path)
+
+    def copies(self, workload: Workload) -> list[Obj]:
+        job = self._restored(workload) if self._injected else self.record.load()
+        spec = job["spec"]
+        spec["suspend"] = True
+        spec.pop("ttlSecondsAfterFinished", None)  # The copy must last until its end is mirrored.
+        if not spec.get("manualSelector"):
+            del spec["selector"]
+            for label in (*keys.JOB_UID_LABELS, *keys.JOB_NAME_LABELS):
+                labels_of(spec["template"]).pop(label, None)
+        return [dispatch.unmanaged_copy(JOBS, job, BatchJobIntegration.managed_by_path)]
+
+    def mirror(self, copies: Mapping[str, Obj]) -> list[Write]:
+        # A start time would keep the admission from being written into a suspended Job.
+        if self._suspended or not (copy := copies.get(self.record.key.name)):
+            return []
+        return dispatch.set_status(JOBS, self.obj, dispatch.job_status(self.obj, copy))
+
+    def reset_status(self, now: float) -> Sequence[Write]:
+        return dispatch.set_status(JOBS, self.obj, dispatch.suspended_job_status(self.obj, now))
 
     def _is_finishing(self) -> bool:
         """Whether its last pods ended as it was being suspended, and the Job controller is about to say so."""

@@ -189,6 +189,7 @@ JOB_SET = FrameworkIntegration(
         succeeded=condition("Completed"),
         failed=condition("Failed"),
         active=field("status.replicatedJobsStatus.*.active"),
+        managed_by="spec.managedBy",
     ),
     JobSetAdapter,
 )
@@ -200,6 +201,7 @@ TRAIN_JOB = FrameworkIntegration(
         succeeded=condition("Complete"),
         failed=condition("Failed"),
         active=field("status.jobsStatus.*.active"),
+        managed_by="spec.managedBy",
     ),
     TrainJobAdapter,
     creates=[JOB_SET.resource],

@@ -79,6 +79,7 @@ def _integration(kind: str, prefix: str, *order: str) -> FrameworkIntegration:
         active=field("status.replicaStatuses.*.active"),
         ready=condition("Running"),
         priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
+        managed_by="spec.runPolicy.managedBy",
     )
     return FrameworkIntegration(framework, adapter)
 

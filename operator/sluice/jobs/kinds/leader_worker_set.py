@@ -11,13 +11,14 @@ from sluice.api.limits import check_pod_count
 from sluice.api.resources import Resource
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
+from sluice.jobs.copies import copy_of
 from sluice.jobs.framework_adapter import whole_number
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.integration import AsyncLookup, JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.kinds.serving import mark_pods, suspending_parent
 from sluice.jobs.pod_checks import newest_pod, requests_fit, same_scheduling
-from sluice.jobs.protocols import IncrementalJob, JobWithAddedLabels, JobWithPriorityClass
+from sluice.jobs.protocols import DispatchableJob, IncrementalJob, JobWithAddedLabels, JobWithPriorityClass
 from sluice.translate.pod_sets import POD_SET_GROUP, pod_set_of_pod, topology_request
 from sluice.translate.records import PodRecord, annotations_of, labels_of
 from sluice.translate.shapes import AddedLabels
@@ -42,6 +43,7 @@ class LeaderWorkerSetRecord(JobRecord):
 
 class LeaderWorkerSetIntegration(JobIntegration):
     name, resource, marks_templates = keys.LEADER_WORKER_SET_PARENT, LEADER_WORKER_SETS, True
+    dispatchable = True
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         try:
@@ -61,6 +63,9 @@ class LeaderWorkerSetIntegration(JobIntegration):
                 added[keys.POD_INDEX_OFFSET] = "1"
             kept = annotations_of(before) if suspending_parent(before) == self.name else added
             template["metadata"]["annotations"] |= {key: value for key, value in added.items() if key in kept}
+
+    def workload_of_copy(self, obj: Obj) -> str:
+        return _workload_name(obj, 0)
 
     async def after_gating(self, pod: Obj, find: AsyncLookup) -> None:
         name = labels_of(pod).get(_SET_NAME)
@@ -97,7 +102,8 @@ def _templates(obj: Obj) -> list[tuple[str, int, Obj]]:
 
 def _workload_name(obj: Obj, index: int) -> str:
     metadata, resource = obj["metadata"], LEADER_WORKER_SETS
-    return keys.workload_name(resource.kind, resource.group, f"{metadata['name']}-{index}", metadata["uid"])
+    uid = annotations_of(obj).get(keys.ORIGIN_UID) or metadata["uid"]  # A dispatched copy has the original's.
+    return keys.workload_name(resource.kind, resource.group, f"{metadata['name']}-{index}", uid)
 
 
 def _join_group(pod: Obj, owner: Obj) -> None:
@@ -122,10 +128,22 @@ def _join_group(pod: Obj, owner: Obj) -> None:
     }
 
 
-class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithAddedLabels, JobWithPriorityClass):
+class LeaderWorkerGroup(GatedPods, DispatchableJob, IncrementalJob, JobWithAddedLabels, JobWithPriorityClass):
     """One group. It is incremental because a leader may have to run before its workers are created."""
 
     resource = LEADER_WORKER_SETS
+
+    def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
+        super().__init__(record, pods)
+        self.prebuilt |= keys.ORIGIN_UID in annotations_of(self.obj)  # The manager creates its Workloads.
+
+    @property
+    def follows(self) -> str:
+        first = _workload_name(self.obj, 0)
+        return "" if self.record.workload == first else first
+
+    def copies(self, workload: Workload) -> list[Obj]:
+        return [] if self.follows else [copy_of(self.resource, self.record.load())]
 
     @property
     def adoptable(self) -> bool:
@@ -167,7 +185,7 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithAddedLabels, JobWithPr
             return False
         for new, old in zip(wanted, sets, strict=True):
             # What an earlier pod showed stays true for the next, so only a real pod can ask for less.
-            matches = same_scheduling if self._newest_pod(new.name) else requests_fit
+            matches = same_scheduling if self._newest_pod(new.name) and not self.prebuilt else requests_fit
             if not matches(new.pod_spec, old.pod_spec):
                 return False
         return True

@@ -6,6 +6,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.workload import PodSet, Workload
+from sluice.jobs.copies import DispatchablePods
 from sluice.jobs.gates import role_hash, ungate
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import Integration
@@ -18,7 +19,7 @@ from sluice.translate.records import PodRecord, annotation_or_label, annotations
 
 
 class PodIntegration(Integration):
-    name, resource = "pod", PODS
+    name, resource, dispatchable = "pod", PODS, True
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         """Only prepares a group's member. The webhook gates first, so that others can add the pod to a group."""
@@ -72,7 +73,7 @@ def new_job(
     return LonePod(pod)
 
 
-class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
+class LonePod(AdoptableJob, DispatchablePods, JobWithOnHold, JobWithoutFinalizer):
     resource = PODS
 
     def __init__(self, pod: PodRecord) -> None:

@@ -13,6 +13,7 @@ from sluice.api.scalars import parse_count
 from sluice.api.schema import SUBDOMAIN
 from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Event, Write
+from sluice.jobs.copies import DispatchablePods
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.interface import (
     Cause,
@@ -91,7 +92,7 @@ def _split_roles(pods: Sequence[PodRecord], workload: Workload | None) -> list[P
     return split
 
 
-class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCustomDelete):
+class KueuePodGroup(GatedPods, DispatchablePods, ComposableJob, JobWithReclaimablePods, JobWithCustomDelete):
     resource = PODS
 
     def __init__(self, pods: Sequence[PodRecord], workload: Workload | None) -> None:

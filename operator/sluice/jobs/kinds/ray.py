@@ -144,7 +144,15 @@ def _pod_sets(spec: str) -> tuple[PodSetPaths, PodSetPaths]:
 _STATE, _READY = "status.jobDeploymentStatus", field("status.state", "ready")
 
 RAY_CLUSTER = RayClusterIntegration(
-    describe("ray.io/v1", "RayCluster", *_pod_sets("spec"), active=_READY, ready=_READY), RayClusterAdapter
+    describe(
+        "ray.io/v1",
+        "RayCluster",
+        *_pod_sets("spec"),
+        active=_READY,
+        ready=_READY,
+        managed_by="spec.managedBy",
+    ),
+    RayClusterAdapter,
 )
 RAY_JOB = FrameworkIntegration(
     describe(
@@ -156,6 +164,7 @@ RAY_JOB = FrameworkIntegration(
         active=field(_STATE, "Initializing", "Waiting", "Running", "Suspending", "Retrying"),
         ready=field("status.rayClusterStatus.state", "ready"),
         message="status.message",
+        managed_by="spec.managedBy",
     ),
     RayJobAdapter,
     creates=[RAY_CLUSTER.resource],

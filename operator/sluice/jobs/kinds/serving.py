@@ -10,12 +10,13 @@ from sluice.api.limits import check_pod_count
 from sluice.api.resources import DEPLOYMENTS, PODS, STATEFUL_SETS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event
+from sluice.jobs.copies import copy_of
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import AsyncLookup, Integration, JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Cause, GenericJob, JobWrites
-from sluice.jobs.pod_checks import newest_pod, same_scheduling
-from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
+from sluice.jobs.pod_checks import newest_pod, requests_fit, same_scheduling
+from sluice.jobs.protocols import DispatchableJob, IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of
 
@@ -37,9 +38,13 @@ class DeploymentIntegration(Integration):
 
 class StatefulSetIntegration(JobIntegration):
     name, resource, marks_templates = keys.STATEFUL_SET_PARENT, STATEFUL_SETS, True
+    dispatchable = True
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         mark_template(obj, old)
+        # A dispatched copy and its pods find their Workload by the UID of the original.
+        if old is None and (uid := annotations_of(obj).get(keys.ORIGIN_UID)):
+            annotations_of(obj["spec"]["template"])[keys.ORIGIN_UID] = uid
 
     def paid_elsewhere(self, obj: Obj, configuration: Configuration) -> bool | None:
         """The pods of a LeaderWorkerSet's StatefulSet are gated by their own labels."""
@@ -57,7 +62,7 @@ class StatefulSetIntegration(JobIntegration):
 
     def workload_name(self, obj: Obj) -> str | None:
         marked = suspending_parent(obj["spec"]["template"]) == self.name
-        return _workload_name(obj["metadata"]) if marked else None
+        return _workload_name(obj["metadata"], obj["spec"]["template"]) if marked else None
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return StatefulSet(record, pods)
@@ -93,8 +98,9 @@ def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], p
     metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: parent}
 
 
-def _workload_name(metadata_or_reference: Obj) -> str:
-    name, uid = metadata_or_reference["name"], metadata_or_reference["uid"]
+def _workload_name(metadata_or_reference: Obj, pod_or_template: Obj) -> str:
+    name = metadata_or_reference["name"]
+    uid = annotations_of(pod_or_template).get(keys.ORIGIN_UID) or metadata_or_reference["uid"]
     return keys.workload_name(STATEFUL_SETS.kind, STATEFUL_SETS.group, name, uid)
 
 
@@ -104,11 +110,11 @@ def shared_workload_name(pod: Obj) -> str | None:
         return None
     owner = controller_of(pod)
     if owner and owner["kind"] == STATEFUL_SETS.kind:
-        return _workload_name(owner)
+        return _workload_name(owner, pod)
     return annotations_of(pod).get(keys.WORKLOAD)  # An orphaned pod stays charged where it was.
 
 
-class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
+class StatefulSet(GatedPods, DispatchableJob, IncrementalJob, JobWithOnHold):
     resource = STATEFUL_SETS
 
     def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
@@ -131,7 +137,9 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         if pod is None or not self._replicas:
             return True
         same_count = [each.count for each in sets] == [self._replicas]
-        return same_count and same_scheduling(pod["spec"], sets[0].pod_spec)
+        # Another cluster, or a Kueue before Sluice, may have made a dispatched Workload from the bare template.
+        matches = requests_fit if self.prebuilt or workload.status.cluster_name else same_scheduling
+        return same_count and matches(pod["spec"], sets[0].pod_spec)
 
     def exceeds_reservation(self, workload: Workload) -> bool:
         """Running replicas are never stopped for an edit. New ones that do not fit stay gated meanwhile."""
@@ -148,6 +156,9 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         waiting = (pod.load() for pod in self.pods if pod.is_waiting)
         outdated = [pod for pod in waiting if labels_of(pod).get(_REVISION) != status.get("updateRevision")]
         return JobWrites([Delete(PODS, pod) for pod in outdated]) if outdated else super().clean_up(workload)
+
+    def copies(self, workload: Workload) -> list[Obj]:
+        return [copy_of(STATEFUL_SETS, self.record.load())]
 
     def on_hold(self) -> Cause | None:
         return None if self._replicas else Cause("OnHold", "The StatefulSet is scaled to zero")

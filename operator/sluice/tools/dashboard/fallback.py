@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from sluice.kube.client import ApiError, Client
+from sluice.kube.read_api import UnavailableError
 from sluice.tools.dashboard.answers import Answer
 from sluice.tools.dashboard.copy_source import CopySettings, CopySource
 from sluice.tools.dashboard.source import ApiSource, Source
-from sluice.tools.read_api import UnavailableError
 
 T = TypeVar("T")
 Question = Callable[[Source], Awaitable[Answer[T]]]

@@ -16,9 +16,9 @@ from sluice.api.visibility import (
     UsageQuery,
 )
 from sluice.kube.client import Client, if_allowed, list_all
+from sluice.kube.read_api import ReadApi, UnavailableError
 from sluice.scheduler.types import Key
 from sluice.tools.dashboard.answers import Answer
-from sluice.tools.read_api import ReadApi, UnavailableError
 
 
 class Source(Protocol):

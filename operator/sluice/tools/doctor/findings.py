@@ -72,7 +72,8 @@ def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[
             misdirected += [crd] if target != address else []
     apply = "kubectl apply --server-side --force-conflicts -f crds/"
     for found, problem in ((missing, "missing"), (outdated, "too old")):
-        essential = any(crd["spec"]["group"] == KUEUE_GROUP for crd in found)
+        kueues = (crd["spec"]["names"]["kind"] for crd in found if crd["spec"]["group"] == KUEUE_GROUP)
+        essential = any(not kind.startswith("MultiKueue") for kind in kueues)
         yield from about(found, "error" if essential else "warning", problem, apply)
     fix = "run `sluice migrate` if Kueue was here, or else restart Sluice"
     yield from about(misdirected, "error", "not converted by Sluice", fix)

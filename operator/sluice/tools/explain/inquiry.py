@@ -23,6 +23,7 @@ from sluice.errors import UserError, as_user_error
 from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS
 from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import Client, if_allowed, list_all
+from sluice.kube.read_api import ReadApi, UnavailableError
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
@@ -31,7 +32,6 @@ from sluice.tools.explain.local import FOR_MANY, FOR_ONE, local_explainer
 from sluice.tools.explain.targets import representative
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import pod_groups_named_in
-from sluice.tools.read_api import ReadApi, UnavailableError
 from sluice.translate.records import ObjectRecord, find_condition, key_of, true_condition
 from sluice.visibility import stored, sweeps
 from sluice.visibility.explainer import Draft, Effort, Explainer, describe_forbidden, not_queued

@@ -33,6 +33,7 @@ def as_text(answer: Explanation) -> str:
     holders += map(_hidden_holders, answer.hidden_holders)
     flavors = [f"{r.flavor}{f' (pod set {r.pod_set})' * several}: {r.message}" for r in answer.flavors]
     for title, items in (
+        ("Workers", [f"{worker.name}: {worker.message}" for worker in answer.workers]),
         ("Flavors", flavors),
         ("Nodes", [answer.nodes] * bool(answer.nodes)),
         ("Quota is held by", holders),
@@ -50,6 +51,7 @@ def _fields(answer: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "Workload", answer.workload
     yield "Submitter", answer.submitter
     yield "Queue", ", ".join(f"{kind} {name}" for kind, name in queues.items() if name)
+    yield "Worker", answer.cluster_name
     for pod_set in answer.pod_sets:
         yield "Pods", f"{pod_set.name}: " * (len(answer.pod_sets) > 1) + _pod_set(pod_set)
     if answer.position is not None:

@@ -671,11 +671,11 @@ spec:
                 - name
                 maxItems: 8
               clusterName:
-                description: Kept for compatibility with MultiKueue.
+                description: The worker that was chosen to run it.
                 type: string
                 maxLength: 256
               nominatedClusterNames:
-                description: Kept for compatibility with MultiKueue.
+                description: The workers that it is offered to, until one is chosen. A dispatcher sets them.
                 type: array
                 items:
                   type: string
@@ -1193,11 +1193,11 @@ spec:
                 - name
                 maxItems: 8
               clusterName:
-                description: Kept for compatibility with MultiKueue.
+                description: The worker that was chosen to run it.
                 type: string
                 maxLength: 256
               nominatedClusterNames:
-                description: Kept for compatibility with MultiKueue.
+                description: The workers that it is offered to, until one is chosen. A dispatcher sets them.
                 type: array
                 items:
                   type: string

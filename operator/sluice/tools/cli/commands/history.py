@@ -140,7 +140,7 @@ def _state(text: str) -> Any:
 
 
 async def _fetch(session: Session, query: "HistoryQuery", most: int | None, *, only: bool) -> "HistoryList":
-    from sluice.tools.read_api import ReadApi, UnavailableError
+    from sluice.kube.read_api import ReadApi, UnavailableError
 
     try:
         return await ReadApi(session.client).history(query, most, only=only)

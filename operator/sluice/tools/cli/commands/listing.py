@@ -252,8 +252,8 @@ async def node(
 @on_cluster
 async def budget(session: Session, output: Annotated[ReportFormat, OUTPUT] = ReportFormat.TEXT) -> None:
     """List Budgets with their use: all of them, or those that apply to your work in the namespace."""
+    from sluice.kube.read_api import ReadApi, UnavailableError
     from sluice.tools.objects.budget_rows import budget_rows
-    from sluice.tools.read_api import ReadApi, UnavailableError
 
     try:
         found = await ReadApi(session.client).budgets(session.namespace)

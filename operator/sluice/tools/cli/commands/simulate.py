@@ -126,7 +126,7 @@ async def snapshot(
 async def _operators_configuration(session: Session) -> "Configuration":
     """The operator knows best: a planner may not read its ConfigMap, and under --local there is none."""
     from sluice.config_file import parse_configuration
-    from sluice.tools.read_api import ReadApi, UnavailableError
+    from sluice.kube.read_api import ReadApi, UnavailableError
 
     with contextlib.suppress(UnavailableError):
         document = await ReadApi(session.client).configuration()

@@ -1,0 +1,1 @@
+"""MultiKueue: this cluster, the manager, runs its work on other clusters, the workers. Read view.py first."""
