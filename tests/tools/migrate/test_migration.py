@@ -70,11 +70,16 @@ def test_only_unsupported_features_that_are_in_use_are_named():
             )
             for name in ("multikueue", "provisioning-request")
         ],
-        "MultiKueueConfig": [],
+        "MultiKueueConfig": [
+            make.manifest(make.KUEUE, "MultiKueueConfig", mode.lower(), spec={"quotaManagement": mode})
+            for mode in ("Manual", "Automated")
+        ],
     }
     objects["Workload"][3]["metadata"]["annotations"] = {"kueue.x-k8s.io/elastic-job": "true"}
+    objects["Workload"][0]["status"]["admissionChecks"] = [{"name": "multikueue", "state": "Ready"}]
     assert unsupported.in_use(objects, Configuration.model_validate(CONFIG)) == [
-        "MultiKueue (AdmissionCheck): multikueue",
+        "Dispatched Workloads without status.clusterName, which would be started again: team/job",
+        "MultiKueueConfigs that manage quota: automated",
         "Workloads of a MXJob (kubeflow.org/v1), which nothing would start or stop: team/mx",
         "Workloads of elastic jobs: team/elastic",
     ]

@@ -21,6 +21,7 @@ from sluice.kube.client import ApiError, Client, list_all
 from sluice.tools import installation
 from sluice.tools.installation import LIVE_PODS, SLUICE, KueueInstallation
 from sluice.tools.migrate import helm, unsupported
+from sluice.tools.migrate.workers import WorkerSecrets
 from sluice.tools.objects.metadata import name_of
 from sluice.tools.objects.waiter import poll
 from sluice.translate.records import key_of
@@ -62,6 +63,7 @@ class Migration:
     namespace: str | None  # the namespace of Sluice's Deployment
     # The clientConfig of Sluice's conversion webhook. Sluice registers it only once no Kueue runs.
     address: Obj | None
+    workers: WorkerSecrets
 
     @classmethod
     async def read(cls, client: Client, wait_seconds: float) -> Self:
@@ -72,7 +74,10 @@ class Migration:
         deployments = await list_all(client, kinds.DEPLOYMENTS, fieldSelector=f"metadata.name={SLUICE}")
         namespace = deployments[0]["metadata"]["namespace"] if deployments else None
         address = await installation.conversion_address(client)
-        return cls(client, wait_seconds, kueue, definitions, objects, secrets, namespace, address)
+        kueues = [each["metadata"]["namespace"] for each in kueue.deployments]
+        clusters = objects.get(kinds.MULTIKUEUE_CLUSTERS.kind, [])
+        workers = await WorkerSecrets.read(client, clusters, kueues, namespace or keys.USUAL_NAMESPACE)
+        return cls(client, wait_seconds, kueue, definitions, objects, secrets, namespace, address, workers)
 
     def summary(self) -> Iterator[str]:
         counts = ", ".join(f"{len(found)} {kind}" for kind, found in self.objects.items() if found)
@@ -80,6 +85,7 @@ class Migration:
         for text in self.kueue.configurations:
             yield "Kueue has a Configuration. Give Sluice the same one, as the chart's `config`."
             yield from (f"  {remark}" for remark in unsupported.in_configuration(text))
+        yield from self.workers.remarks
 
     def obstacles(self) -> Iterator[str]:
         if not self.kueue.deployments and any(map(installation.is_held, self.kueue.leases)):
@@ -136,6 +142,9 @@ class Migration:
         current = {name_of(crd) for crd in self.definitions if installation.serves(crd, _VERSION)}
         if outdated := [crd for name, crd in _SLUICE_CRDS.items() if name not in current]:
             yield MigrationStep(f"Add {_VERSION} to {len(outdated)} CRDs", self._define, outdated)
+        for secret in self.workers.copies:
+            description = f"Copy a worker's kubeconfig to the Secret {name_of(secret)}"
+            yield MigrationStep(description, self.client.create, kinds.SECRETS, secret)
         if self.namespace and self.address is None:
             complaint = "Sluice has not started, so Kueue runs on: see Sluice's log"
             yield MigrationStep("Wait for Sluice to stand by", self._until, self._standing_by, complaint)

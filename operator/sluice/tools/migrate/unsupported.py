@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from sluice.api import conditions
+from sluice.api import conditions, multikueue
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.config_file import parse_configuration
@@ -12,7 +12,6 @@ from sluice.jobs.registry import INTEGRATIONS, integrations
 from sluice.tools.objects.metadata import listed, owner_kinds
 from sluice.translate.records import annotations_of, is_condition_true
 
-_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ELASTIC = "kueue.x-k8s.io/elastic-job"
 
 
@@ -30,14 +29,28 @@ def in_use(objects: Mapping[str, Sequence[Obj]], configuration: Configuration) -
         for obj in found:
             for feature in _features(kind, obj, supported):
                 users[feature].append(obj)
+    if unnamed := list(_on_unnamed_workers(objects)):
+        users["Dispatched Workloads without status.clusterName, which would be started again"] = unnamed
     return [f"{feature}: {listed(found)}" for feature, found in sorted(users.items())]
+
+
+def _on_unnamed_workers(objects: Mapping[str, Sequence[Obj]]) -> Iterator[Obj]:
+    """An old Kueue does not record which worker it has chosen."""
+    checks = objects.get("AdmissionCheck", ())
+    names = {
+        c["metadata"]["name"] for c in checks if c["spec"].get("controllerName") == multikueue.CONTROLLER
+    }
+    for workload in objects.get("Workload", ()):
+        status = workload.get("status") or {}
+        ready = any(c["name"] in names and c["state"] == "Ready" for c in status.get("admissionChecks", ()))
+        if ready and "clusterName" not in status and not is_condition_true(workload, conditions.FINISHED):
+            yield workload
 
 
 def _features(kind: str, obj: Obj, supported: Set[tuple[str, str]]) -> Iterator[str]:
     spec = obj.get("spec") or {}
-    dispatches = kind == "AdmissionCheck" and spec.get("controllerName") == _MULTIKUEUE
-    if dispatches or kind.startswith("MultiKueue"):
-        yield f"MultiKueue ({kind})"
+    if kind == "MultiKueueConfig" and spec.get("quotaManagement") == "Automated":
+        yield "MultiKueueConfigs that manage quota"
     if kind == "ClusterQueue" and spec.get("concurrentAdmissionPolicy"):
         yield "ClusterQueues with concurrentAdmissionPolicy"
     if kind != "Workload" or is_condition_true(obj, conditions.FINISHED):

@@ -2,6 +2,7 @@
 
 import shlex
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
 from sluice.tools.sandbox import examples
@@ -42,18 +43,24 @@ def start_autoscaler(plane: ControlPlane, most_nodes: int) -> None:
     plane.supervisor.start("autoscaler", argv, {"KUBECONFIG": str(plane.kubeconfig)})
 
 
-def instructions(plane: ControlPlane, metrics: str, dashboard: str, tenant: Path) -> str:
+def instructions(
+    plane: ControlPlane, metrics: str, dashboard: str, tenant: Path, commands: Sequence[str] = ()
+) -> str:
+    """`commands` replace the usual ones to try."""
+
     def quoted(path: Path | str) -> str:
         return shlex.quote(str(path))
 
+    applied = (
+        f"kubectl apply -f {quoted(examples.DIRECTORY / name)}" for name in ("queues.yaml", "jobs.yaml")
+    )
+    to_try = "\n  ".join(commands or (*applied, "kubectl get workloads --watch"))
     return f"""
 In another terminal:
 
   export KUBECONFIG={quoted(plane.kubeconfig)}
   export PATH={quoted(executable("kubectl").parent)}:"$PATH":{quoted(sysconfig.get_path("scripts"))}
-  kubectl apply -f {quoted(examples.DIRECTORY / "queues.yaml")}
-  kubectl apply -f {quoted(examples.DIRECTORY / "jobs.yaml")}
-  kubectl get workloads --watch
+  {to_try}
 
 That is an administrator. A tenant has the role sluice-user in the namespace default, and sees nothing else.
 As a tenant:  export KUBECONFIG={quoted(tenant)}

@@ -139,10 +139,11 @@ class Supervisor:
         for child in self.children.values():
             child.check()
 
-    def watch(self) -> None:
-        """Blocks until a child dies, and then raises as `check` does."""
+    def watch(self, *others: "Supervisor") -> None:
+        """Blocks until a child of this or the others dies, and then raises as `check` does."""
         while True:
-            self.check()
+            for supervisor in (self, *others):
+                supervisor.check()
             time.sleep(0.5)
 
     def wait_for(self, child: Child, ready: Callable[[], bool], seconds: float = 120) -> None:

@@ -56,6 +56,7 @@ async def migrate(
             print("Nothing is left to do.")
             return
         unsupported = in_use(migration.objects, await session.configuration(config))
+        unsupported += migration.workers.unsupported
         report.update(summary=list(migration.summary()), unsupported=unsupported)
         print(*report["summary"], *(printable(f"Not supported: {each}") for each in unsupported), sep="\n")
         obstacles = list(migration.obstacles())
