@@ -84,7 +84,7 @@ def await_pods(cluster, expected):
 
 def test_every_example_is_run():
     # The tutorial needs the sandbox's two GPU nodes, and the others are not for kubectl alone.
-    elsewhere = ("config", "frameworks", "simulation", "tutorial")
+    elsewhere = ("config", "frameworks", "multikueue", "simulation", "tutorial")
     names = {str(path.relative_to(examples.DIRECTORY)) for path in examples.DIRECTORY.rglob("*.yaml")}
     below = {"first-jobs.yaml", "lifecycle/drain.yaml", "approval-check.yaml", "budgets.yaml"}
     run = {*OUTCOMES, *(first for first, _ in OUTCOMES.values()), *QUEUES, *below}

@@ -14,12 +14,32 @@ class Relay:
         self._upstream = urlsplit(url)
         self._connections, self._dead = [], set()
         self.hung = False  # while it is set, new connections are dead too
+        self._cut = False
+        self._loop = None
+
+    def cut(self):
+        """Closes every connection, and each new one, until `restore`."""
+        self._cut = True
+        self._close(self._connections)
+
+    def restore(self):
+        """Closes the dead connections, and lets new ones through."""
+        self._cut = self.hung = False
+        self._close(self._dead)
+
+    def _close(self, writers):
+        for writer in list(writers):
+            self._loop.call_soon_threadsafe(writer.close)
 
     def drop(self):
         """The connections that exist stay open, and never pass another byte."""
         self._dead.update(self._connections)
 
     async def serve(self, reader, writer):
+        if self._cut:
+            writer.close()
+            return
+        self._loop = asyncio.get_running_loop()
         self._connections.append(writer)
         if self.hung:
             self._dead.add(writer)

@@ -22,7 +22,8 @@ PATIENCE = 180  # seconds
 class Kueue:
     """Its release. The process that stands for its pod has that pod's ConfigMap, Secret and ServiceAccount."""
 
-    def __init__(self, plane, cluster):
+    def __init__(self, plane, cluster, settings=None):
+        self._settings = settings or {}  # These replace the chart's.
         self._plane, self._cluster, self.folder = plane, cluster, folder_of("kueue")
         self._certificates = plane.supervisor.directory / "kueue-certificates"
         self._certificates.mkdir()
@@ -56,6 +57,7 @@ class Kueue:
             "metrics": {"bindAddress": "0"},
             "featureGates": {"VisibilityOnDemand": False},  # its server would write to /visibility
         }
+        config |= self._settings
         account = "kueue-controller-manager"
         path = f"/api/v1/namespaces/{KUEUE_NAMESPACE}/serviceaccounts/{account}/token"
         token = self._cluster.api.request("POST", path, {"spec": {}})["status"]["token"]

@@ -40,9 +40,14 @@ def cluster(plane, tmp_path):
 
 
 @pytest.fixture
-def kueue(plane, cluster):
+def kueue_settings():
+    return {}
+
+
+@pytest.fixture
+def kueue(plane, cluster, kueue_settings):
     """Installed and running."""
-    kueue = Kueue(plane, cluster)
+    kueue = Kueue(plane, cluster, kueue_settings)
     where = {"namespace": KUEUE_NAMESPACE, "labels": "app.kubernetes.io/name=kueue"}
     with following(cluster, plane.supervisor, "kueue", **where, command=kueue.command, mount=kueue.mount):
         kueue.helm("install")
