@@ -168,6 +168,11 @@ def test_pods_run_on_the_worker_and_stay_gated_on_the_manager(cluster, both):
     cluster.delete("StatefulSet/set")
     eventually(b.copies, [])
 
+    cluster.create(make.job("sweep", annotations={keys.INDEPENDENT_PODS: "true"}))
+    eventually(lambda: b.running("sweep"))
+    finish_all(b)
+    eventually(lambda: is_true(cluster.get("Job/sweep"), "Complete"))
+
     # An object that the manager did not make is never touched.
     b.hold()
     a.hold(policy="None")

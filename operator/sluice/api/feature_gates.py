@@ -22,6 +22,7 @@ _FIXED = {
     "FlavorFungibility": True,
     "KueueDRAIntegration": True,
     "MetricsForCohorts": True,
+    "MultiKueue": True,
     "PrioritySortingWithinCohort": True,
     "ShortWorkloadNames": False,
     "SparkApplicationIntegration": True,

@@ -11,6 +11,7 @@ from sluice.api.frameworks import value_at, values_at
 from sluice.api.resources import (
     ADMISSION_CHECKS,
     CLUSTER_QUEUES,
+    JOBS,
     LOCAL_QUEUES,
     NODES,
     PODS,
@@ -19,7 +20,7 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.api.schema import SUBDOMAIN
-from sluice.jobs import gates, registry
+from sluice.jobs import gates, registry, sweeps
 from sluice.jobs.copies import leave_to_multikueue
 from sluice.jobs.new_workload import execution_limit
 from sluice.kube.client import Client
@@ -63,8 +64,11 @@ class Defaulter:
         if old is None or named:
             integration.hold(obj, old if old and keys.QUEUE in labels_of(old) else None)
         path = integration.managed_by_path
-        waits = old is None and named and path and value_at(obj, integration.suspend_path)
-        if waits and await self._dispatches(namespace, labels_of(obj)[keys.QUEUE]):
+        # A sweep's pods are made here, and dispatched one by one.
+        whole = (
+            old is None and named and path and not (integration.resource is JOBS and sweeps.requested(obj))
+        )
+        if whole and await self._dispatches(namespace, labels_of(obj)[keys.QUEUE]):
             leave_to_multikueue(obj, path)
         # The admission policies select on this label when there is no queue label. It also tells `registry._job_reader`
         # that the object needs a Workload of its own, although a framework owns it.
@@ -178,10 +182,8 @@ class Defaulter:
         name = value_at(await self._load(LOCAL_QUEUES, queue, namespace), "spec.clusterQueue")
         found = await self._load(CLUSTER_QUEUES, name) if name else None
         for check in values_at(found, "spec.admissionChecksStrategy.admissionChecks.*.name"):
-            if (
-                value_at(await self._load(ADMISSION_CHECKS, check), "spec.controllerName")
-                == multikueue.CONTROLLER
-            ):
+            controller = value_at(await self._load(ADMISSION_CHECKS, check), "spec.controllerName")
+            if controller == multikueue.CONTROLLER:
                 return True
         return False
 

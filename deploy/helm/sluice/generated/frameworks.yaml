@@ -74,7 +74,7 @@ ray.io/rayservice:
   kind: RayService
   plural: rayservices
   suspend: spec.suspend
-  managedBy: ''
+  managedBy: spec.managedBy
   controllerSubresource: finalizers
 sparkoperator.k8s.io/sparkapplication:
   apiVersion: sparkoperator.k8s.io/v1beta2
@@ -88,5 +88,5 @@ workload.codeflare.dev/appwrapper:
   kind: AppWrapper
   plural: appwrappers
   suspend: spec.suspend
-  managedBy: ''
+  managedBy: spec.managedBy
   controllerSubresource: finalizers

@@ -177,6 +177,7 @@ APP_WRAPPER = FrameworkIntegration(
         failed=field("status.phase", "Failed"),
         active=condition("QuotaReserved"),
         ready=condition("PodsReady"),
+        managed_by="spec.managedBy",
     ),
     AppWrapperAdapter,
     creates=[each.resource for each in _FRAMEWORKS],

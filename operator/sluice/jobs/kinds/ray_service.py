@@ -42,6 +42,7 @@ RAY_SERVICE = RayServiceIntegration(
             *field("status.pendingServiceStatus.rayClusterName"),
         ],
         ready=condition("Ready"),
+        managed_by="spec.managedBy",
     ),
     RayServiceAdapter,
     creates=[RAY_CLUSTER.resource],
