@@ -2,9 +2,10 @@
 
 from sluice.api import conditions
 from sluice.api.defragmentation import MOVABLE
+from sluice.api.resources import PODS
 from sluice.api.scalars import parse_flag
 from sluice.api.workload import Workload
-from sluice.jobs.kinds.pod import LonePod
+from sluice.jobs.protocols import ComposableJob
 from sluice.state.lifecycle import EvictionReason
 from sluice.state.pod_owners import are_recreated
 from sluice.state.workload_view import WorkloadView
@@ -19,7 +20,9 @@ def returns_as(view: WorkloadView, workload: Workload) -> str:
         return ""
     if view.job and view.job.finished(workload):
         return ""
-    owner = controller_of(view.job.obj) if isinstance(view.job, LonePod) else None
+    job = view.job
+    lone_pod = job.obj if job and job.resource is PODS and not isinstance(job, ComposableJob) else None
+    owner = controller_of(lone_pod) if lone_pod else None
     return str(owner["uid"]) if owner else workload.metadata.uid or ""
 
 
