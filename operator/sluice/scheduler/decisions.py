@@ -40,6 +40,7 @@ class Preempt:
     preemptor: Key
     # InClusterQueue, InCohortReclamation, InCohortFairSharing, InCohortReclaimWhileBorrowing or ByPodPriority
     reason: str
+    shrinks: bool = False  # The victim gives up only its spare pods.
 
 
 @dataclass(frozen=True, slots=True)

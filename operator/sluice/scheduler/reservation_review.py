@@ -16,6 +16,7 @@ from sluice.scheduler.decisions import Drain, NodeReservationReport
 from sluice.scheduler.nodes.booking import Booking, Owner
 from sluice.scheduler.queue.manager import QueueManager
 from sluice.scheduler.reserved_node_choice import Request, ReservedNodeChoice
+from sluice.scheduler.spare_pods import whole_key
 from sluice.scheduler.types import Inactive, Key, NodeReservationInfo
 
 _EVICTION_INTERVAL = 1.0  # the least seconds between two looks at all pods of the nodes that must be cleared
@@ -157,7 +158,7 @@ class ReservationReview:
                 if spec.start <= now or not pod.terminating:
                     pods.add(Key(pod.shape.namespace, pod.name))
             elif not spec.admits(owner.workload) and (spec.start <= now or owner.ends_at > spec.start):
-                workloads.add(owner.workload.key)
+                workloads.add(whole_key(owner.workload.key))
         failed = tuple(node for node in nodes if choice.has_failed(spec, node))
         return NodeReservationReport(
             spec, now, None, nodes, failed, tuple(sorted(workloads)), tuple(sorted(pods))

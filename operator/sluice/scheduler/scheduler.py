@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import Self
 
-from sluice.scheduler import types
+from sluice.scheduler import spare_pods, types
 from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.cache.budgets.meter import millis
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
-from sluice.scheduler.cache.records import CohortError
+from sluice.scheduler.cache.records import AdmittedWorkload, CohortError
 from sluice.scheduler.config_events import ConfigEvents
 from sluice.scheduler.cycle import SchedulerContext
 from sluice.scheduler.decisions import (
@@ -60,6 +60,9 @@ class Scheduler:
         self._failures = Failures(context, self._hierarchy)
         self._unsent = UnsentAdmissions(context, self._hierarchy, self._workloads)
         self._consumers: set[Key] = set()  # the admitted workloads that consume ProvisioningRequests
+        self._split: dict[
+            Key, Reservation
+        ] = {}  # the whole reservations of the workloads that have spare pods
         # The caller keeps these two up to date. `busy` and `wake_at` then tell whether a change concerns anybody.
         self.nodes = context.assumed_pods.node_cache
         self.bookings = BookedCapacity(self.nodes)
@@ -124,7 +127,8 @@ class Scheduler:
         for decision in decisions:
             if isinstance(decision, Admit):
                 self._draw_bookings(decision.key)
-        return decisions + self._budget_review.take_drains() + self._reservation_review.take_drains()
+        decisions += self._budget_review.take_drains() + self._reservation_review.take_drains()
+        return list(map(spare_pods.about_whole, decisions)) if self._split else decisions
 
     def catch_up(self, now: float) -> Steps[None]:
         """Brings the order of the queues up to date, as `schedule` would, but decides nothing."""
@@ -238,6 +242,7 @@ class Scheduler:
         workload = self._with_bookings(workload)
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
             self._unsent.forget(workload.key)
+            self._drop_spare(workload.key)
             self._workloads.set_pending(workload)
             self._moves.note(workload)
             self._draw_bookings(workload.key)
@@ -245,22 +250,38 @@ class Scheduler:
     def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
         """Charges the workload this quota, whether or not there is room. This also confirms an `Admit`."""
         self._unsent.forget(workload.key)
+        if reservation.spare:
+            self._split[workload.key] = reservation
+            reservation, spare, of_spare = spare_pods.split(workload, reservation)
+            self._workloads.set_admitted(spare, of_spare)
+        else:
+            self._drop_spare(workload.key)
         self._workloads.set_admitted(self._with_bookings(workload), reservation)
         self._moves.note(workload)
         self._draw_bookings(workload.key)
 
     def remove(self, key: Key) -> None:
         self._unsent.forget(key)
+        self._drop_spare(key)
         self._workloads.remove(key)
         self._draw_bookings(key)
 
+    def _parts(self, key: Key) -> list[AdmittedWorkload]:
+        """Returns the cache's record of a workload that holds quota, and that of its spare pods if it has any."""
+        keys = (key, spare_pods.spare_key(key)) if key in self._split else (key,)
+        return list(filter(None, map(self._cache.admitted.get, keys)))
+
+    def _drop_spare(self, key: Key) -> None:
+        if self._split.pop(key, None):
+            self._workloads.remove(spare_pods.spare_key(key))
+
     def reservation(self, key: Key) -> Reservation | None:
         admitted = self._cache.admitted.get(key)
-        return admitted.reservation if admitted else None
+        return self._split.get(key, admitted.reservation) if admitted else None
 
     def charged(self, key: Key) -> tuple[WorkloadInfo, Reservation] | None:
         admitted = self._cache.admitted.get(key)
-        return (admitted.workload, admitted.reservation) if admitted else None
+        return (admitted.workload, self._split.get(key, admitted.reservation)) if admitted else None
 
     def workload(self, key: Key) -> WorkloadInfo | None:
         record = self._cache.find(key)
@@ -384,8 +405,7 @@ class Scheduler:
 
     def drained_by(self, key: Key) -> str | None:
         """Returns why a budget asks that this workload give its quota back, if one does."""
-        admitted = self._cache.admitted.get(key)
-        refusal = self._cache.budgets.draining(admitted) if admitted else None
+        refusal = next(filter(None, map(self._cache.budgets.draining, self._parts(key))), None)
         return refusal.wait_reason().message if refusal else None
 
     # NodeReservations
@@ -402,9 +422,9 @@ class Scheduler:
 
     def evicting_reservation(self, key: Key) -> str | None:
         """Returns the name of a reservation that asks for this workload to be evicted, if one does."""
-        admitted = self._cache.admitted.get(key)
-        spec = self._reservation_review.evicting(admitted) if admitted else None
-        return spec.name if spec else None
+        return next(
+            (spec.name for spec in map(self._reservation_review.evicting, self._parts(key)) if spec), None
+        )
 
     def reserved_from(self, key: Key) -> ReservedNodes | None:
         """Returns the nodes that further pods of an admitted workload may not use."""

@@ -210,6 +210,7 @@ class PodSetInfo:
     topology_request: TopologyRequestInfo | None = None  # needs a flavor with a topology
     # The pods' own shapes by rank, if they exist and differ in their volumes, claims or labels.
     members: tuple[PodShape, ...] = ()
+    flavors: tuple[tuple[str, str], ...] = ()  # by resource, those of the running pods that these will join
 
     @property
     def min_pods(self) -> int:
@@ -268,6 +269,8 @@ class WorkloadInfo:
     # Empty unless it consents to a move. Then it is its own UID, or that of the controller which would replace it.
     returns_as: str = ""
     moved: bool = False  # once is enough, so that no work goes back and forth
+    near: tuple[str, ...] = ()  # the nodes of the running pods that these will join
+    is_spare: bool = False  # see spare_pods.py
 
     @property
     def priority_of_pods(self) -> int:
@@ -316,6 +319,15 @@ class PlannedPod(NamedTuple):
     node: str
 
 
+class SparePods(NamedTuple):
+    """The pods that elastic work has above its minimum, which a preemptor takes before it evicts the rest."""
+
+    floor: Mapping[str, int]  # by pod set, how many pods stay
+    pods: tuple[str, ...] = ()  # the UIDs of the bound ones
+    evicting: bool = False
+    stuck: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Reservation:
     """Quota that a workload holds."""
@@ -330,6 +342,7 @@ class Reservation:
     started_at: float | None = None  # if admission checks have made that later than `reserved_at`
     stuck: bool = False  # evicting, and so far past its grace period that nobody counts on its room
     checkpointed_at: float = 0.0  # when its work says that it last saved its state
+    spare: SparePods | None = None
 
 
 @dataclass(frozen=True, slots=True)

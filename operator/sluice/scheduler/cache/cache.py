@@ -1,5 +1,6 @@
 """The pending and the admitted workloads, with every counter and index that follows from them."""
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Mapping
 from operator import attrgetter
@@ -161,7 +162,7 @@ class Cache:
     def _count_reserving(self, admitted: AdmittedWorkload, sign: int) -> None:
         queue, usage = admitted.queue, admitted.usage
         for counters in (queue.counters, admitted.local_queue.counters):
-            counters.reserving += sign
+            counters.reserving += 0 if admitted.workload.is_spare else sign
             accumulate(counters.reserved, usage, sign)
         for cohort in queue.cohorts if queue.root else ():
             accumulate(cohort.counters.reserved, usage, sign)
@@ -174,12 +175,12 @@ class Cache:
             self.mark_changed(queue, admitted.local_queue)
 
     def _count_admitted(self, admitted: AdmittedWorkload, sign: int) -> None:
-        queue = admitted.queue
+        queue, workloads = admitted.queue, 0 if admitted.workload.is_spare else sign
         for counters in (queue.counters, admitted.local_queue.counters):
-            counters.admitted += sign
+            counters.admitted += workloads
             accumulate(counters.used, admitted.usage, sign)
         for cohort in queue.cohorts if queue.root else ():
-            cohort.counters.admitted += sign
+            cohort.counters.admitted += workloads
         self.mark_changed(queue, admitted.local_queue)
 
 
@@ -207,4 +208,5 @@ def _unindex(admitted: AdmittedWorkload) -> None:
 
 
 def _victim_key(workload: WorkloadInfo, reservation: Reservation) -> tuple[bool, int, float, str]:
-    return not reservation.evicting, workload.priority, -reservation.reserved_at, workload.uid
+    age = -math.inf if workload.is_spare else -reservation.reserved_at
+    return not reservation.evicting, workload.priority, age, workload.uid

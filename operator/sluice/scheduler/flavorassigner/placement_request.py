@@ -1,6 +1,6 @@
 """Turns a workload and its flavors into demands on the nodes, and their placement back into pod sets."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -106,8 +106,20 @@ class PlacementRequest:
         plan = None
         if booked and not any(demand.shape.spread for demand in self.demands):
             plan = find_placement(view, [_confined(demand, booked) for demand in self.demands])
+        for demands in self._near_running_pods(view) if self.workload.near else ():
+            plan = plan or find_placement(view, demands)
         plan = plan or find_placement(view, self.demands)
         return None if plan is None else self.placement(plan)
+
+    def _near_running_pods(self, view: NodeCache) -> Iterator[list[PodSetDemand]]:
+        """Yields the demands confined to the nodes of the pods that they join, and then to ever wider domains."""
+        if any(demand.shape.spread for demand in self.demands):
+            return
+        yield [_confined(demand, self.workload.near) for demand in self.demands]
+        nodes = [view.node_info(name).labels for name in self.workload.near]
+        for level in reversed(next((d.topology.levels for d in self.demands if d.topology), ())):
+            within = Requirement(level, "In", tuple(sorted({each[level] for each in nodes if level in each})))
+            yield [replace(demand, shape=demand.shape.requiring(within)) for demand in self.demands]
 
     def shortfall(self, view: NodeCache) -> dict[str, int]:
         """Returns what all nodes together have free of each of the `min_resources` that they lack."""

@@ -32,6 +32,9 @@ def _add_needs(requests: WorkloadRequests, queue: ClusterQueueNode, index: int, 
     for position, (group, options) in enumerate(zip(queue.spec.groups, queue.options, strict=True)):
         if per_pod := {resource: left.pop(resource) for resource in group.resources if resource in left}:
             judged = [(option, option.flavor.mismatch(pod_set.shape)) for option in options]
+            if held := {flavor for resource, flavor in pod_set.flavors if resource in per_pod}:
+                other = "is not the flavor of the pods that run already"
+                judged = [(option, why if option.flavor.name in held else other) for option, why in judged]
             requests.needs.append(GroupRequest((index, position), per_pod, judged, pod_set.shared))
     left.pop("pods", None)
     requests.uncovered += tuple(

@@ -119,8 +119,8 @@ class PreemptionSimulation:
 
     def sort_key(self, admitted: AdmittedWorkload) -> SortKey:
         """Lower is preempted first."""
-        own = admitted.sort_key
-        return own if self.cost is None else (*own[:2], self.cost(admitted), own)
+        own, spare = admitted.sort_key, admitted.workload.is_spare
+        return own if self.cost is None else (*own[:2], not spare, self.cost(admitted), own)
 
     def lowest_sort_key(self, queue: ClusterQueueNode) -> SortKey:
         """Returns a bound for the queue's workloads, without looking at them all."""

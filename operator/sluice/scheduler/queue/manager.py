@@ -345,6 +345,7 @@ def _pod_set_key(pod_set: PodSetInfo) -> Hashable:
         pod_set.name,
         pod_set.count,
         pod_set.min_count,
+        pod_set.flavors,
         shape.node_selector,
         shape.node_affinity,
         shape.tolerations,
