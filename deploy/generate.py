@@ -59,6 +59,7 @@ def chart_files() -> dict[str, str]:
             "suspend": each.suspend_path,
             "managedBy": each.managed_by_path,
             "controllerSubresource": each.controller_subresource,
+            "resizePaths": list(each.resize_paths),
         }
         for each in foreign
         if each.is_framework
@@ -69,7 +70,10 @@ def chart_files() -> dict[str, str]:
         "framework-rules.yaml": [{each.name: rules for each in foreign if (rules := _extra_rules(each))}],
         # The chart fills these in, once for each framework of the config.
         "framework-policies.yaml": policies.for_framework(
-            Resource("__GROUP__", "__VERSION__", "__KIND__", "__PLURAL__"), "__SUSPEND__", "__SUBRESOURCE__"
+            Resource("__GROUP__", "__VERSION__", "__KIND__", "__PLURAL__"),
+            "__SUSPEND__",
+            "__SUBRESOURCE__",
+            "__RESIZED__",
         ),
     }
     return {

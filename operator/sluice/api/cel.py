@@ -43,6 +43,31 @@ def same_entries(path: str, but: Sequence[str]) -> str:
     )
 
 
+def same_except(new: str, old: str, paths: Sequence[str], depth: int = 0) -> str:
+    """Tests whether two values differ only at these dotted paths, in which `*` is each item of a list or a map.
+
+    The chart's template `sluice.sameExcept` builds the same text.
+    """
+    rests: dict[str, list[str]] = {}
+    for head, _, rest in (path.partition(".") for path in paths):
+        rests.setdefault(head, []).extend(filter(None, [rest]))
+    a, b, key = f"a{depth}", f"b{depth}", f"k{depth}"
+    if "*" in rests:
+        items = same_except(a, b, rests["*"], depth + 1)
+        values = same_except(f"{new}[{key}]", f"{old}[{key}]", rests["*"], depth + 1)
+        return (
+            f"size({new}) == size({old}) && (type({new}) == list && {new}.all({a}, {old}.exists({b}, {items})) "
+            f"&& {old}.all({b}, {new}.exists({a}, {items})) || type({new}) == map && {new}.all({key}, {values}))"
+        )
+    free = json.dumps(list(rests), separators=(",", ":"))
+    tests = [f"{one}.all({key}, {key} in {free} || {new}[?{key}] == {old}[?{key}])" for one in (new, old)]
+    for head, rest_paths in rests.items():
+        if rest_paths:
+            parts = [f'dyn({one}[?"{head}"].orValue({{}}))' for one in (new, old)]
+            tests.append(same_except(parts[0], parts[1], rest_paths, depth + 1))
+    return " && ".join(tests)
+
+
 def any_violated(rules: Sequence[Rule]) -> str:
     return "(" + " || ".join(f"!({test})" for test, _ in rules) + ")"
 

@@ -19,6 +19,8 @@ DEACTIVATION_TARGET = "DeactivationTarget"
 PODS_READY = "PodsReady"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 PODS_SCHEDULED = "PodsScheduled"
+RESIZED = "sluice.dev/Resized"  # since when a slice holds its job's quota, in place of a smaller one
+SHRINKING = "sluice.dev/Shrinking"
 FINISHED = "Finished"
 
 _LONGEST_MESSAGE = 4096  # In characters. The schema allows more, but nobody reads that much.

@@ -96,6 +96,7 @@ class PodSetPaths(Model):
     order: list[str] = empty(list, "Names that come first, in this order.")
     template: _Path  # The pod template.
     count: _Path | None = None  # The number of pods. Where it is missing, 1.
+    min_count: _Path | None = None  # The fewest pods that an elastic object can work with.
 
 
 class Framework(Model):
@@ -121,6 +122,12 @@ class Framework(Model):
     def resource(self) -> Resource:
         group, _, version = self.api_version.partition("/")
         return Resource(group, version, self.kind, self.plural)
+
+    @property
+    def count_paths(self) -> list[str]:
+        """Where an object has its numbers of pods. `*` stands for each item of a list or a map."""
+        counted = (each for each in self.pod_sets if each.count)
+        return [f"{each.each}.*.{each.count}" if each.each else f"{each.count}" for each in counted]
 
     @property
     def name(self) -> str:

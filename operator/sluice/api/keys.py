@@ -17,6 +17,7 @@ ADMISSION_GATED_BY = _KUEUE + "admission-gated-by"
 MIN_PARALLELISM = _KUEUE + "job-min-parallelism"
 COMPLETIONS_EQUAL_PARALLELISM = _KUEUE + "job-completions-equal-parallelism"
 NODE_RESERVATION = "sluice.dev/node-reservation"
+ELASTIC = _KUEUE + "elastic-job"  # An annotation on a job and its Workloads, and the gate of its pods.
 PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
 INDEPENDENT_PODS = "sluice.dev/independent-pods"  # Makes a Job a sweep. See jobs/sweeps.py.
 LAST_CHECKPOINT = "sluice.dev/last-checkpoint"  # Running work updates this annotation itself.
@@ -54,6 +55,7 @@ CLUSTER_QUEUE = _KUEUE + "cluster-queue-name"
 STOPPING = _KUEUE + "stopping"
 ADMISSION_GATE = _KUEUE + "admission"
 TOPOLOGY_GATE = _KUEUE + "topology"
+GATES = (ADMISSION_GATE, TOPOLOGY_GATE, ELASTIC)
 FOLLOWER = "sluice.dev/gang-follower"  # Marks a member of a gang that is admitted on its own.
 CHARGED_TO = "sluice.dev/charged-to"  # Names the Workload of the Job that pays for a gang's member.
 CHILD = "sluice.dev/child"  # Labels what was made for a framework's queued object, which pays for it.
@@ -67,6 +69,8 @@ UNPLACED = (
 )
 PLANNED_NODE = "sluice.dev/planned-node"
 PLANNED_AT = "sluice.dev/planned-at"
+RESIZABLE = "sluice.dev/resizable"  # Marks a framework's object whose templates have the elastic gate.
+SCALED_DOWN = "sluice.dev/scaled-down"  # Keeps a job's counts while Sluice has lowered them.
 RESTARTING = "sluice.dev/restarting"  # Marks a Job that is suspended only until its pods have gone.
 
 # Conditions of a pod that is about to be deleted: Kueue's, and that of a drain or a preemption by pod priority.
@@ -80,6 +84,8 @@ OWNER_KIND = _KUEUE + "job-owner-gvk"
 OWNER_NAME = _KUEUE + "job-owner-name"
 POD_CHANGES = "sluice.dev/pod-changes"  # Records, by pod set, what admission plugins and webhooks change.
 STOPPED_BY = "sluice.dev/stopped-by"  # Names the user who deactivated it. See webhooks/stops.py.
+SLICE_NAME = _KUEUE + "workload-slice-name"  # Names an elastic job's first Workload.
+SLICE_REPLACEMENT_FOR = _KUEUE + "workload-slice-replacement-for"
 IN_USE = _KUEUE + "resource-in-use"
 
 # Set by a manager on the copies that it makes on a worker.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from sluice.api import keys
+from sluice.api import keys, multikueue
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.frameworks import Framework, PodSetPaths, StatusMatcher, put_at, value_at
@@ -16,6 +16,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Write, merge_patch
 from sluice.jobs import child_jobs
 from sluice.jobs import copies as dispatch
+from sluice.jobs.elastic import ElasticJob, asks_to_be_elastic
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate
 from sluice.jobs.gated_pods import stays_gated_event
 from sluice.jobs.gates import ungate
@@ -34,7 +35,6 @@ from sluice.jobs.pod_checks import (
     SCHEDULING_FIELDS,
     active_pods,
     all_ready,
-    free_places,
     requests_fit,
     same_fields,
 )
@@ -43,7 +43,6 @@ from sluice.jobs.protocols import (
     JobWithAddedLabels,
     JobWithPriorityClass,
     JobWithReclaimablePods,
-    SuspendableJob,
 )
 from sluice.translate.pod_sets import pod_set, topology_request
 from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of
@@ -76,7 +75,10 @@ class FrameworkIntegration(JobIntegration):
         creates: Sequence[Resource] = (),
         watches: Sequence[Resource] = (),
         patches_status: bool = False,
+        resize_paths: Sequence[str] | None = None,
     ) -> None:
+        """`resize_paths` is None for a kind that cannot be elastic."""
+        self.may_be_elastic, self.resize_paths = resize_paths is not None, resize_paths or ()
         self.name, self.resource, self.suspend_path = framework.name, framework.resource, framework.suspend
         self.creates, self.watches, self.patches_status = creates, watches, patches_status
         self.dispatchable, self.managed_by_path = bool(framework.managed_by), framework.managed_by or ""
@@ -87,6 +89,10 @@ class FrameworkIntegration(JobIntegration):
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         adapter, kind = self.adapter(lambda *_: None), self.resource.kind
+        if asks_to_be_elastic(obj) and not self.may_be_elastic:
+            raise ValueError(f"a {kind} cannot change size as it runs: remove the annotation {keys.ELASTIC}")
+        for key in (keys.RESIZABLE, keys.SCALED_DOWN):
+            annotations_of(obj).pop(key, None)
         try:
             # The object that holds its templates may be created after it.
             pod_sets = [] if adapter.templates_elsewhere else adapter.templates(obj)
@@ -115,7 +121,7 @@ class FrameworkIntegration(JobIntegration):
         return None if self._adapter.runs_on_other_quota(obj) else super().workload_name(obj)
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
-        return FrameworkJob(record, pods, self.adapter(lookup))
+        return FrameworkJob(record, pods, self.adapter(lookup), self.may_be_elastic)
 
 
 class CustomIntegration(FrameworkIntegration):
@@ -123,12 +129,18 @@ class CustomIntegration(FrameworkIntegration):
 
     controller_subresource = "status"
 
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework, resize_paths=framework.count_paths)
+
 
 class FrameworkJob(
-    SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods, JobWithPriorityClass
+    ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods, JobWithPriorityClass
 ):
-    def __init__(self, record: JobRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter) -> None:
+    def __init__(
+        self, record: JobRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter, may_be_elastic: bool
+    ) -> None:
         super().__init__(record, pods)
+        self._may_be_elastic = may_be_elastic
         self._adapter, self._framework, self.resource = adapter, adapter.framework, adapter.framework.resource
         self._suspended = value_at(self.obj, self._framework.suspend) is True
 
@@ -154,7 +166,34 @@ class FrameworkJob(
         return self._suspended or bool(self._waiting())
 
     def _waiting(self) -> list[PodRecord]:
-        return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
+        gated = [pod for pod in self.pods if pod.is_waiting and not pod.managed]
+        return self.by_seniority(gated) if self.elastic else gated
+
+    @cached_property
+    def elastic(self) -> bool:
+        """An object that was started without the gate keeps its size until it is stopped. So does a dispatched one."""
+        if (path := self._framework.managed_by) and value_at(self.obj, path) == multikueue.CONTROLLER:
+            return False
+        asks = self._may_be_elastic and asks_to_be_elastic(self.obj)
+        return asks and (keys.RESIZABLE in annotations_of(self.obj) or not self.started)
+
+    def wanted_counts(self) -> dict[str, int]:
+        try:
+            return self._adapter.wanted_counts(self.obj, self.pods)
+        except ComposeError:
+            return {}
+
+    def min_counts(self) -> dict[str, int]:
+        try:
+            return self._adapter.min_counts(self.obj)
+        except ComposeError:
+            return {}
+
+    def set_counts(self, obj: Obj, counts: Mapping[str, int]) -> dict[str, int] | None:
+        try:
+            return self._adapter.set_counts(obj, counts)
+        except ComposeError:
+            return None
 
     def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         specs = workload.spec.pod_specs
@@ -196,7 +235,7 @@ class FrameworkJob(
     def _fits_in(self, workload: Workload) -> bool:
         sets = {s.name: s for s in workload.spec.pod_sets}
         return sets.keys() == {each.name for each in self._templates} and all(
-            each.count <= sets[each.name].count
+            (self.elastic or each.count <= sets[each.name].count)
             and requests_fit(each.with_sidecars["spec"], sets[each.name].pod_spec)
             for each in self._templates
         )
@@ -232,6 +271,8 @@ class FrameworkJob(
         return self._adapter.outcome(self.obj)
 
     def pods_ready(self, workload: Workload) -> bool:
+        if self.elastic:
+            return self.admitted_pods_ready(workload)
         with contextlib.suppress(ComposeError):
             if (reported := self._adapter.ready(self.obj)) is not None:
                 return reported
@@ -255,12 +296,16 @@ class FrameworkJob(
             self._adapter.write_templates(obj, pod_sets)
         if self._adapter.templates_elsewhere and not self._has_admission:
             return JobWrites(self._update(obj))
+        annotations_of(obj).pop(keys.RESIZABLE, None)
+        if self.elastic:
+            obj["metadata"]["annotations"][keys.RESIZABLE] = "true"
         put_at(obj, self._framework.suspend, False)
         return JobWrites(self._update(obj), [started_event(self, workload)])
 
     def _ungate_pods(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         """Ungates pods while their pod set has room. A pod that is still terminating takes up room."""
-        room = free_places(workload, (pod for pod in self.pods if pod.may_be_running))
+        room = Counter({name: injection.count for name, injection in injections.items()})
+        room.subtract(pod.pod_set for pod in self.pods if pod.may_be_running)
         fitting, writes = self.ungatable_pods(workload), []
         for pod in fitting:
             if room[pod.pod_set] > 0 and injections[pod.pod_set].may_ungate(pod.uid):
@@ -315,6 +360,7 @@ class FrameworkJob(
 
     def _restored(self, obj: Obj, workload: Workload | None) -> Obj:
         pod_sets = [] if self._adapter.templates_elsewhere else self._adapter.templates(obj)
+        annotations_of(obj).pop(keys.RESIZABLE, None)
         originals = {s.name: s.template for s in workload.spec.pod_sets} if workload else {}
         for each in pod_sets:
             restore(each.template, originals.get(each.name))

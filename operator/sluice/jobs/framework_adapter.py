@@ -1,20 +1,20 @@
 """Reads a framework's object by its description. Subclasses add what a description cannot say."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.frameworks import Framework, PodSetPaths, StatusMatcher, value_at, values_at
+from sluice.api.frameworks import Framework, PodSetPaths, StatusMatcher, put_at, value_at, values_at
 from sluice.api.scalars import LARGEST_INT32
 from sluice.api.schema import DNS_LABEL
 from sluice.api.workload import MAX_POD_SETS
 from sluice.api.writes import Write
 from sluice.jobs.integration import Lookup
 from sluice.jobs.interface import Cause, ComposeError
-from sluice.translate.records import annotations_of
+from sluice.translate.records import PodRecord, annotations_of
 from sluice.translate.shapes import AddedLabels
 
 
@@ -28,6 +28,7 @@ class PodSetTemplate:
     item: Obj  # The part of the object that describes these pods.
     sidecars: Sequence[Obj] = ()  # Containers that the controller adds.
     pods_per_job: int = 0  # Set if the pods come in several Jobs, each with indexes of its own.
+    paths: PodSetPaths | None = None  # Where `item` has its counts.
 
     @property
     def with_sidecars(self) -> Obj:
@@ -80,7 +81,7 @@ class FrameworkAdapter:
         for source in self.framework.pod_sets:
             for name, item in _items(source, obj):
                 count = whole_number(item, source.count) if source.count else 1
-                yield PodSetTemplate(name, count, value_at(item, source.template), item)
+                yield PodSetTemplate(name, count, value_at(item, source.template), item, paths=source)
 
     def write_templates(self, obj: Obj, pod_sets: Sequence[PodSetTemplate]) -> None:
         """Writes back templates that are not part of the object."""
@@ -110,6 +111,27 @@ class FrameworkAdapter:
     def finished_pods(self, obj: Obj) -> dict[str, int]:
         """Returns, by pod set, how many pods will not be needed again."""
         return {}
+
+    def wanted_counts(self, obj: Obj, pods: Sequence[PodRecord]) -> dict[str, int]:
+        """Returns how many pods of each pod set an elastic object that has started would run now."""
+        return {each.name: each.count for each in self.templates(obj)}
+
+    def min_counts(self, obj: Obj) -> dict[str, int]:
+        """Returns the fewest pods that an elastic object can work with, for the pod sets that say."""
+        return {
+            each.name: whole_number(each.item, path)
+            for each in self.templates(obj)
+            if (path := each.paths and each.paths.min_count) and value_at(each.item, path) is not None
+        }
+
+    def set_counts(self, obj: Obj, counts: Mapping[str, int]) -> dict[str, int] | None:
+        """See `ElasticJob.set_counts`."""
+        before = {}
+        for each in self.templates(obj):
+            if each.name in counts and each.paths and each.paths.count:
+                before[each.name] = each.count
+                put_at(each.item, each.paths.count, counts[each.name])
+        return before
 
     def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
         """Returns the labels that its controller adds to the pods of this pod set."""

@@ -57,9 +57,8 @@ def ungate(pod: PodRecord, injection: Injection) -> Update:
     injection.apply_to_pod(new, pod.uid)
     if pod.managed:
         new["metadata"]["labels"][keys.MANAGED] = "true"
-    own = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
     new["spec"]["schedulingGates"] = [
-        entry for entry in old["spec"]["schedulingGates"] if entry["name"] not in own
+        entry for entry in old["spec"]["schedulingGates"] if entry["name"] not in keys.GATES
     ]
     return Update(PODS, old, merge_patch(old, new))
 

@@ -62,6 +62,7 @@ class Injection:
     pins: dict[str, NodePin] | None = None  # By pod UID. It is None unless the pod set is placed on nodes.
     # What keeps a pod that is not pinned off reserved nodes. It is None unless a NodeReservation may concern it.
     node_term: Obj | None = None
+    elastic: bool = False
 
     def may_ungate(self, uid: str) -> bool:
         return self.pins is None or uid in self.pins
@@ -72,6 +73,8 @@ class Injection:
         # Sluice's own marks may be left over from a copied manifest.
         remove_admission_marks(metadata)
         _merge("label", metadata.setdefault("labels", {}), self.labels)
+        if self.elastic:  # Its template has the annotations that the first slice's admission checks gave.
+            metadata.setdefault("annotations", {}).update(self.annotations)
         _merge("annotation", metadata.setdefault("annotations", {}), self.annotations)
         if self.node_selector:
             _merge("node selector", spec.setdefault("nodeSelector", {}), self.node_selector)
@@ -94,12 +97,22 @@ class Injection:
             add_topology_gate(template["spec"])
             if self.pins is None:
                 template["metadata"]["annotations"][keys.UNPLACED] = "true"
+        if self.elastic:
+            _add_gate(template["spec"], keys.ELASTIC)
 
 
 def add_topology_gate(spec: Obj) -> None:
+    _add_gate(spec, keys.TOPOLOGY_GATE)
+
+
+def _add_gate(spec: Obj, name: str) -> None:
     gates = spec.get("schedulingGates") or []
-    if {"name": keys.TOPOLOGY_GATE} not in gates:
-        spec["schedulingGates"] = [*gates, {"name": keys.TOPOLOGY_GATE}]
+    if {"name": name} not in gates:
+        spec["schedulingGates"] = [*gates, {"name": name}]
+
+
+def has_elastic_gate(template: Obj) -> bool:
+    return {"name": keys.ELASTIC} in (template["spec"].get("schedulingGates") or ())
 
 
 def restore(template: Obj, original: Obj | None) -> None:
@@ -122,9 +135,11 @@ def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dic
     queues = {keys.LOCAL_QUEUE: workload.spec.queue_name, keys.CLUSTER_QUEUE: admission.cluster_queue}
     marks = {key: name for key, name in queues.items() if name and re.fullmatch(LABEL_VALUE, name)}
     found, counts = {}, reserved_counts(workload)
+    # The pods of all slices name the first one, since a template cannot change while its job runs.
+    name_in_pods = workload.metadata.annotations.get(keys.SLICE_NAME, workload.metadata.name)
     for entry in admission.pod_set_assignments:
         found[entry.name] = injection = Injection(
-            counts[entry.name], {keys.POD_SET: entry.name, **marks}, {keys.WORKLOAD: workload.metadata.name}
+            counts[entry.name], {keys.POD_SET: entry.name, **marks}, {keys.WORKLOAD: name_in_pods}
         )
         for name in dict.fromkeys(entry.flavors.values()):
             _merge("node selector", injection.node_selector, flavors[name].spec.node_labels)

@@ -30,6 +30,7 @@ class Integration:
     patches_status = False  # Sluice needs permission to patch its status.
     # Its controller is recognised by the permission to update this subresource, which its users must lack.
     controller_subresource = "status"
+    resize_paths: Sequence[str] = ()  # The fields that may change while an elastic object of this kind runs.
 
     def enabled(self, configuration: Configuration) -> bool:
         return self.name in configuration.integrations.frameworks
@@ -48,6 +49,10 @@ class Integration:
     def paid_elsewhere(self, obj: Obj, configuration: Configuration) -> bool | None:
         """Whether other work pays for the object, so that it is not held. None lets its owner references decide."""
         return None
+
+    def only_resizes(self, obj: Obj, old: Obj) -> bool:
+        """Whether this edit of an object that elastic work made, and pays for, changes nothing but its size."""
+        return False
 
     def has_ended(self, obj: Obj) -> bool:
         """Whether a suspendable object has finished. `sluice release` resumes only those that have not."""

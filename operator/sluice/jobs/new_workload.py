@@ -8,6 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet
+from sluice.jobs.elastic import ElasticJob
 from sluice.jobs.interface import GenericJob
 from sluice.jobs.protocols import JobWithoutFinalizer
 from sluice.translate.records import annotations_of, labels_of
@@ -52,6 +53,8 @@ def new_workload(
     }
     if submitter := job.submitter:
         annotations[keys.SUBMITTER] = submitter
+    if isinstance(job, ElasticJob) and job.elastic:
+        annotations |= {keys.ELASTIC: "true", keys.SLICE_NAME: job.record.workload or ""}
     if priority.workload_class:
         annotations[PRIORITY_CLASS_VALUE] = str(priority.value)
     spec = {

@@ -130,10 +130,10 @@ class WorkloadMetrics:
         self._add("admission_attempt_duration_seconds", result, value=seconds)
 
     def written(self, view: WorkloadView, writes: Sequence[Write]) -> None:
-        if view.job and isinstance(writes[0], Create):
+        if view.job and view.workload is None and isinstance(writes[0], Create):
             took = self._clock.now() - view.job.record.created
             self._add("workload_creation_latency_seconds", view.job.resource.kind, value=took)
-        admitted = view.find_true(ADMITTED)
+        admitted = view.find_true(conditions.RESIZED) or view.find_true(ADMITTED)
         if admitted and view.workload and view.queue.name in self._queue_sync.cluster_queues:
             since = self._clock.now() - conditions.seconds(admitted.last_transition_time)
             is_group = str(keys.IS_GROUP in view.workload.metadata.annotations).lower()
@@ -165,7 +165,10 @@ class WorkloadMetrics:
             both("admitted_workloads")
             both("admission_wait_time_seconds", value=waited)
             if status.draft.admission_checks:
-                both("admission_checks_wait_time_seconds", value=now - status.since(QUOTA_RESERVED))
+                both(
+                    "admission_checks_wait_time_seconds",
+                    value=min(waited, now - status.since(QUOTA_RESERVED)),
+                )
             for cohort in self._scheduler.queue_report(queue).path:
                 self._cohorts.add(cohort)
                 self._add("cohort_subtree_admitted_workloads", cohort, priority_class)

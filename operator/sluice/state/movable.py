@@ -18,7 +18,8 @@ def returns_as(view: WorkloadView, workload: Workload) -> str:
         consents = parse_flag(view.queue_annotation(MOVABLE) or "")
     if not (consents and view.may_be_placed and would_return(view, workload)):
         return ""
-    if view.job and view.job.finished(workload):
+    # Elastic work may return at another size than the one that a move has found room for.
+    if view.elastic or (view.job and view.job.finished(workload)):
         return ""
     job = view.job
     lone_pod = job.obj if job and job.resource is PODS and not isinstance(job, ComposableJob) else None

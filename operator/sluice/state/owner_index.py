@@ -9,6 +9,7 @@ from sluice.jobs import registry
 from sluice.kube.client import FIELD_MANAGER
 from sluice.kube.store import Change, Store
 from sluice.scheduler.types import Key
+from sluice.state.slices import SliceIndex
 from sluice.translate.records import ObjectRecord, PodRecord
 
 # The field managers with which Sluice and Kueue write admissions.
@@ -37,6 +38,8 @@ class OwnerIndex:
         # Kueue may have given a Workload another name than Sluice would, such as a shortened one.
         self._actual_names: dict[Key, str] = {}
         self._usual_names: dict[Key, str] = {}
+        self.slices = SliceIndex()
+        self._aliases: dict[Key, set[str]] = {}  # by first slice, the names by which its job and pods mean it
         store.on_change.append(self._on_change)  # Only the records of jobs and pods name Workloads.
         store.listen(WORKLOADS, self._on_workload)
         store.on_kind_added.append(self._on_kind_added)
@@ -62,8 +65,13 @@ class OwnerIndex:
         return min(((r.created, r.sequence) for _, r in self._index.get(key, {}).values()), default=(0.0, 0))
 
     def _notify(self, key: Key) -> None:
+        chain = self.slices.chain(key)
+        # What a pending slice asks for depends on the current one, its job and its pods.
+        pending = chain.pending if chain and chain.current == key.name else ()
         for listener in self.listeners:
             listener(key)
+            for name in pending:
+                listener(Key(key.namespace, name))
 
     def _on_change(self, change: Change) -> None:
         resource, key, old, new = change.resource, change.key, change.old, change.new
@@ -100,7 +108,10 @@ class OwnerIndex:
     def _on_workload(self, change: Change) -> None:
         key, old, obj = change.key, change.old, change.obj
         self._notify(key)
-        if obj is None:
+        if origins := self.slices.observe(key, obj):
+            for origin in origins:
+                self._follow_chain(origin, registry.usual_name(obj) if obj else None)
+        elif obj is None:
             usual = Key(key.namespace, self._usual_names.pop(key, ""))
             if self._actual_names.get(usual) == key.name:
                 del self._actual_names[usual]
@@ -116,10 +127,33 @@ class OwnerIndex:
         if self._store.get(WORKLOADS, current) and not holds_quota:
             return
         self._actual_names[usual], self._usual_names[key] = key.name, usual.name
-        for resource, record in list(self._index.get(current, {}).values()):
-            if record.workload == current.name:
+        self._move(current, key.name)
+
+    def _follow_chain(self, origin: Key, usual: str | None) -> None:
+        """Points an elastic job and its pods, which name its first slice, at the current one."""
+        chain = self.slices.chain(origin)
+        current = chain.current if chain else origin.name
+        # Kueue names a first slice by the job's generation too.
+        aliases = self._aliases.setdefault(origin, {origin.name})
+        if usual and not self._store.get(WORKLOADS, Key(origin.namespace, usual)):
+            aliases.add(usual)
+        for name in aliases:
+            alias = Key(origin.namespace, name)
+            before = Key(origin.namespace, self._actual_names.pop(alias, name))
+            if chain and current != name:
+                self._actual_names[alias] = current
+            if before.name != current:
+                self._move(before, current)
+                self._notify(before)
+        if chain is None:
+            del self._aliases[origin]
+        self._notify(Key(origin.namespace, current))
+
+    def _move(self, old: Key, name: str) -> None:
+        for resource, record in list(self._index.get(old, {}).values()):
+            if record.workload == old.name:
                 self._drop(record)
-                record.workload = key.name
+                record.workload = name
                 self._add(resource, record)
 
 

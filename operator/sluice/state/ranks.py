@@ -22,6 +22,15 @@ class Ranks:
     vacant: list[int] = field(default_factory=list)  # ranks that have quota and no ungated pod
     next_pods: dict[int, PodRecord] = field(default_factory=dict)  # the gated pods that get vacant ranks next
 
+    @property
+    def held(self) -> list[int]:
+        """The ranks that have quota. The assignment keeps the others after their quota was given back."""
+        return sorted([*self.ungated, *self.vacant])
+
+    @property
+    def held_nodes(self) -> list[str]:
+        return [self.nodes[rank] for rank in self.held] if self.nodes else []
+
 
 def by_rank(pods: Sequence[PodRecord], ranks: Sequence[int]) -> dict[int, PodRecord]:
     """A pod with an index gets that rank if it is free. The rest take the others in order."""

@@ -116,6 +116,24 @@ class StatusBuilder:
         message = f"Admitted by ClusterQueue {self.draft.admission.cluster_queue}"
         self.put(ADMITTED, True, reason, message)
         self.add_event(ADMITTED, message)
+        if self.view.replaces:
+            self._take_over(self.view.replaces)
+
+    def _take_over(self, old: WorkloadView) -> None:
+        """The work has run since its first slice's admission, and every limit and timeout still counts from then."""
+        assert old.workload
+        status = old.workload.status
+        for kind in (QUOTA_RESERVED, ADMITTED, PODS_READY, conditions.PODS_SCHEDULED):
+            if earlier := conditions.find(status.conditions, kind):
+                conditions.remove(self.draft.conditions, kind)
+                generation = self.workload.metadata.generation
+                self.draft.conditions.append(earlier.model_copy(update={"observed_generation": generation}))
+        self.draft.accumulated_past_execution_time_seconds = status.accumulated_past_execution_time_seconds
+        sizes = (sum(admissions.reserved_counts(each).values()) for each in (old.workload, self.workload))
+        message = "Grown from {} to {} pods".format(*sizes)
+        self.put(conditions.RESIZED, True, "Grown", message)
+        if old.job:
+            self.events.append(Event(old.job.obj, "Grown", message))
 
     def wait(self, reason: str, message: str) -> None:
         old = self.find(QUOTA_RESERVED)
@@ -134,7 +152,8 @@ class StatusBuilder:
             self.draft.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
         self.draft.admission = None
         self._reset_checks()
-        conditions.remove(self.draft.conditions, conditions.PODS_SCHEDULED)
+        for kind in (conditions.PODS_SCHEDULED, conditions.RESIZED, conditions.SHRINKING):
+            conditions.remove(self.draft.conditions, kind)
         if self.draft.nominated_cluster_names:
             self.draft.nominated_cluster_names = []
         if self.draft.unhealthy_nodes:

@@ -30,6 +30,8 @@ class TrackedWorkload:
     # The Workload's version when the admission was sent. Until the version moves on, that write may still land.
     sent_at_version: int | None = None
     preemption: AssumedPreemption | None = None  # until the Evicted condition is stored
+    shrink: AssumedPreemption | None = None  # of its spare pods, until the Shrinking condition is stored
+    growing: bool = False  # It was a slice that asks to replace another, when it was last synced.
     revoked: Cause | None = None  # why a reservation that has started nothing must be released
     # By pod set, the nodes chosen for pods that are not pinned. A restart may lose this guess.
     unpinned: Unpinned = field(default_factory=dict)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sluice.api import conditions
 from sluice.api.workload import Workload
 from sluice.scheduler.types import AdmissionInfo, PlannedPod, Reservation, WorkloadInfo
-from sluice.state import movable, unadmitted_pods
+from sluice.state import elastic, movable, unadmitted_pods
 from sluice.state.ranks import Ranks, ranks_by_pod_set
 from sluice.state.workload_info import base_info, placed_info
 from sluice.state.workload_view import WorkloadView
@@ -30,9 +30,9 @@ def is_ending(view: WorkloadView) -> bool:
 
 
 def of_admitted(
-    view: WorkloadView, workload: Workload, unpinned: Unpinned, *, evicting: bool
+    view: WorkloadView, workload: Workload, unpinned: Unpinned, *, evicting: bool, shrinking: bool = False
 ) -> tuple[WorkloadInfo, Reservation]:
-    """`evicting` tells of a decision to take its quota that is not written yet."""
+    """`evicting` and `shrinking` tell of a decision to take its quota, or some of it, that is not written yet."""
     assert workload.status.admission
     reserved, admitted = view.find_true(conditions.QUOTA_RESERVED), view.find_true(conditions.ADMITTED)
     reserved_at = conditions.seconds(reserved.last_transition_time) if reserved else 0.0
@@ -44,9 +44,14 @@ def of_admitted(
     awaited = view.configuration.wait_for_pods_ready and not (evicting or view.find_true(conditions.FINISHED))
     ranks = ranks_by_pod_set(view, workload)
     planned = tuple(_planned_pods(view, ranks, unpinned))
+    admission = admissions.admission_info(workload, workload.status.admission)
+    if view.replaces and (held := elastic.held_by(view.replaces)):
+        # Until its admission checks have passed, the current slice is charged for the pods that run.
+        admission, first = elastic.combined(admission, held, -1), {e.name: e.count for e in held.assignments}
+        planned = tuple(pod for pod in planned if pod.rank >= first.get(pod.pod_set, 0))
     with_shapes = planned or movable.returns_as(view, workload)
     return placed_info(view, workload, ranks) if with_shapes else base_info(view, workload), Reservation(
-        unadmitted_pods.with_surplus(view, admissions.admission_info(workload, workload.status.admission)),
+        unadmitted_pods.with_surplus(view, admission),
         reserved_at,
         admitted=bool(admitted),
         evicting=evicting,
@@ -56,6 +61,7 @@ def of_admitted(
         pods=_bound_pods(view),
         stuck=evicting and view.stuck_at <= view.made_at,
         checkpointed_at=max((at for _, at in view.checkpoints() if at), default=0.0),
+        spare=elastic.spare_pods(view, workload, shrinking=shrinking),
     )
 
 

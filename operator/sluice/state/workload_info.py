@@ -23,7 +23,7 @@ from sluice.jobs.protocols import (
 )
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key, PodSetInfo, TopologyRequestInfo, WorkloadInfo
-from sluice.state import movable, priority_classes
+from sluice.state import elastic, movable, priority_classes
 from sluice.state.lifecycle import EvictionReason, Inadmissible, PendingIn
 from sluice.state.pod_specs import defaulted_spec, device_charges, effective_spec
 from sluice.state.ranks import Ranks, by_rank, gated_pods
@@ -41,18 +41,21 @@ def pending_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Inadm
     why = _withdrawn(view, workload) or view.queue.inadmissible(view, workload) or _not_ready(view, workload)
     if why or (view.job and (why := _out_of_sync(view, view.job, workload))):
         return why
+    if view.replaces and (why := elastic.growth_obstacle(view, workload)):
+        return why
     if view.prebuilt and (found := problems(view.obj)):
         return Inadmissible("Misconfigured", "; ".join(found))
     if refusal := priority_classes.of_workload(view, workload):
         return Inadmissible("Misconfigured", refusal)
-    if view.job is None and capped_time_limit(view, workload) != workload.spec.maximum_execution_time_seconds:
+    limit = workload.spec.maximum_execution_time_seconds
+    if view.job is None and not view.replaces and capped_time_limit(view, workload) != limit:
         return Inadmissible()
     return requested_info(view, workload)
 
 
 def requested_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Inadmissible:
     """Adds up what its pod sets request, whether or not it may join its queue now."""
-    counts = needed_counts(workload)
+    counts, current = needed_counts(workload), view.replaces or view
     try:
         check_pod_count("It", sum(counts.values()))
     except ValueError as error:
@@ -60,9 +63,14 @@ def requested_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Ina
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
         try:
-            pod_sets.append(_pod_set(view, workload, pod_set, counts[pod_set.name]))
+            pod_sets.append(_pod_set(current, workload, pod_set, counts[pod_set.name]))
         except ValueError as error:
             return Inadmissible("Misconfigured", f"Pod set {pod_set.name}: {error}")
+    if view.replaces and current.workload:
+        return elastic.growth(view, base_info(current, current.workload, tuple(pod_sets)))
+    if view.elastic:
+        least = elastic.min_counts(view, workload)
+        pod_sets = [elastic.with_minimum(each, least.get(each.name)) for each in pod_sets]
     return base_info(view, workload, tuple(pod_sets))
 
 

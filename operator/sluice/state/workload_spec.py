@@ -49,6 +49,12 @@ def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
     """Returns an empty patch if nothing is out of date. Fields that a reservation freezes wait until it has gone."""
     if view.find_true(conditions.FINISHED):
         return {}
+    if view.replaces:  # The rest of its spec follows the current slice's.
+        return (
+            {"spec": {"active": False}}
+            if workload.spec.active and view.find_true(conditions.DEACTIVATION_TARGET)
+            else {}
+        )
     metadata, spec = view.obj["metadata"], view.obj.get("spec", {})
     wanted = {"metadata": metadata | {"annotations": dict(workload.metadata.annotations)}, "spec": dict(spec)}
     if view.job:
@@ -126,6 +132,9 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
     spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
     reserved = workload.status.admission is not None
     put_or_remove(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
+    if view.elastic:  # Its Workload may be older than Sluice's support for that.
+        annotations.setdefault(keys.ELASTIC, "true")
+        annotations.setdefault(keys.SLICE_NAME, view.key.name)
     if not view.find_true(conditions.ADMITTED):
         put_or_remove(spec, _LIMIT, time_limit(view, job.queue, execution_limit(job.obj)))
     pod_sets = workload.spec.pod_sets

@@ -81,9 +81,16 @@ class WorkloadSync:
     def sync_dirty(self) -> Iterator[tuple[Key, bool]]:
         """Syncs what the scheduler's next pass needs. Yields each key, with whether it has changed itself."""
         for key, changed in self.dirty.due():
-            with contextlib.suppress(Exception):  # `sync` has charged it and logged the cause.
-                self.sync(key)
-            yield key, changed
+            # Quota moves between an elastic job's slices, so no pass may come between their syncs.
+            chain = self._listers.owner_index.slices.chain(key)
+            others = (
+                (Key(key.namespace, name) for name in chain.unfinished if name != key.name) if chain else ()
+            )
+            batch = [(key, changed), *((other, True) for other in others if other in self.dirty)]
+            for each, _ in batch:
+                with contextlib.suppress(Exception):  # `sync` has charged it and logged the cause.
+                    self.sync(each)
+            yield from batch
 
     def view(self, key: Key) -> WorkloadView:
         """Returns a view that is current, and that the scheduler agrees with. Every write is planned on one."""
@@ -123,6 +130,12 @@ class WorkloadSync:
 
     def _sync_state(self, view: WorkloadView, tracked: TrackedWorkload) -> Counted | None:
         workload, finished = view.workload, view.state is WorkloadState.FINISHED
+        if tracked.growing and not view.replaces:
+            tracked.preemption = None  # The preemptor chose its new pods, and it now stands for all of them.
+        tracked.growing = view.replaces is not None
+        if view.superseded:
+            self._remove(view.key, tracked, WorkloadState.FINISHED)
+            return _counted(view, view.state) if finished else None
         if view.orphaned and not view.work.active and not view.namespace_exists():
             # It has outlived its namespace, so the API server refuses the writes that would end it.
             self._remove(view.key, tracked, WorkloadState.ABSENT)
@@ -160,7 +173,7 @@ class WorkloadSync:
         self, key: Key, tracked: TrackedWorkload, state: WorkloadState, why: Inadmissible | None = None
     ) -> None:
         tracked.observe(state, why)
-        tracked.preemption = None
+        tracked.preemption = tracked.shrink = None
         self._scheduler.remove(key)
 
     def _reserve(self, view: WorkloadView, workload: Workload, tracked: TrackedWorkload) -> None:
@@ -174,7 +187,14 @@ class WorkloadSync:
         if usage.is_leaving(view):
             tracked.preemption = None
         evicting = bool(tracked.preemption or tracked.revoked)
-        self._scheduler.reserve(*usage.of_admitted(view, workload, tracked.unpinned, evicting=evicting))
+        info, reservation = usage.of_admitted(
+            view, workload, tracked.unpinned, evicting=evicting, shrinking=bool(tracked.shrink)
+        )
+        if tracked.shrink and (
+            reservation.evicting or not reservation.spare or view.find_true(conditions.SHRINKING)
+        ):
+            tracked.shrink = None
+        self._scheduler.reserve(info, reservation)
 
     def _reserve_unadmitted(self, view: WorkloadView, tracked: TrackedWorkload) -> None:
         earlier = None if tracked.state is WorkloadState.ASSUMED else self._scheduler.reservation(view.key)
@@ -273,7 +293,11 @@ class WorkloadSync:
             case Preempt():
                 counted = self.get(decision.preemptor).counted
                 queue = counted.cluster_queue if counted else ""
-                tracked.preemption = AssumedPreemption(decision.preemptor, queue, decision.reason)
+                preemption = AssumedPreemption(decision.preemptor, queue, decision.reason)
+                if decision.shrinks:
+                    tracked.shrink = preemption
+                else:
+                    tracked.preemption = preemption
             case Wait():
                 tracked.wait = decision
                 if tracked.counted:

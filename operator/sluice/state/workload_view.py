@@ -10,6 +10,7 @@ from sluice.api.base import Condition, Obj
 from sluice.api.flavor import ResourceFlavor
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.api.workload import Workload
+from sluice.jobs.elastic import ElasticJob
 from sluice.jobs.interface import Cause, GenericJob
 from sluice.jobs.protocols import AdoptableJob, JobWithNodeFit, JobWithOnHold, SuspendableJob
 from sluice.jobs.registry import made_for_work, work_of
@@ -39,6 +40,30 @@ class WorkloadView(Lookups):
         self.work = work_of(key.name, self.workload, self.owners, pods, self.load)
         self.job = self.work if isinstance(self.work, GenericJob) else None
         self.queue = resolve_queue(self, self.work, self.workload)
+        self.elastic = self.job if isinstance(self.job, ElasticJob) and self.job.elastic else None
+        # Only the current slice of an elastic job has the job and its pods.
+        self._listers, self.chain = listers, listers.owner_index.slices.chain(key) if self.record else None
+
+    def slice_named(self, name: str) -> "WorkloadView":
+        view = WorkloadView(self._listers, Key(self.key.namespace, name))
+        self.dependencies |= view.dependencies
+        view.dependencies = self.dependencies
+        return view
+
+    @cached_property
+    def replaces(self) -> "WorkloadView | None":
+        """The current slice of its job, if this is a larger one that is not admitted yet."""
+        pending = self.chain and self.key.name in self.chain.pending
+        return self.slice_named(self.chain.current) if self.chain and pending else None
+
+    @property
+    def superseded(self) -> bool:
+        """Whether it is a slice whose job has moved on. It holds no quota, whatever its status says."""
+        return bool(self.chain and self.key.name not in (self.chain.current, *self.chain.pending))
+
+    @property
+    def is_other_slice(self) -> bool:
+        return bool(self.chain and self.key.name != self.chain.current)
 
     def find_true(self, kind: str) -> Condition | None:
         """Returns the stored condition of this type, if it is True."""
@@ -46,6 +71,8 @@ class WorkloadView(Lookups):
 
     def expired(self, now: float) -> bool:
         """Whether time alone has changed what this view says."""
+        if self.elastic and self.find_true(conditions.SHRINKING):
+            return True  # The pods that it gives up may have become stuck.
         return (self.queue.changes_at or math.inf) <= now or self.made_at < self.stuck_at <= now
 
     @property
@@ -158,7 +185,7 @@ class WorkloadView(Lookups):
     @cached_property
     def external(self) -> bool:
         """Whether another controller starts and stops its work, and gives the quota back after an eviction."""
-        if self.job or self.workload is None:
+        if self.job or self.workload is None or self.is_other_slice:
             return False
         if not made_for_work(self.workload):
             return not self.orphaned
@@ -170,7 +197,7 @@ class WorkloadView(Lookups):
         """Whether the job that it was made for is gone, as far as the store knows."""
         if self.job or self.workload is None or any(resource is None for resource, _, _ in self.references):
             return False
-        if self.store.unreadable(uid for _, _, uid in self.references):
+        if self.is_other_slice or self.store.unreadable(uid for _, _, uid in self.references):
             return False
         if made_for_work(self.workload):
             return True

@@ -15,7 +15,6 @@ from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.shapes import pod_shape
 
-_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
 _INDEXES = (
     keys.GROUP_POD_INDEX,
     "batch.kubernetes.io/job-completion-index",
@@ -93,7 +92,7 @@ def true_condition(obj: Obj, *kinds: str) -> Obj:
 
 
 def is_gated(spec: Obj) -> bool:
-    return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
+    return any(gate["name"] in keys.GATES for gate in spec.get("schedulingGates") or ())
 
 
 def interrupted(pod: Obj) -> bool:
@@ -234,7 +233,7 @@ class PodRecord(ObjectRecord):
         self.pod_set = sys.intern(pod_set)
         self.managed = managed  # gated and ungated by Sluice, rather than started by a suspendable owner
         gates = spec.get("schedulingGates") or ()
-        self.foreign_gates = tuple(gate["name"] for gate in gates if gate["name"] not in _GATES)
+        self.foreign_gates = tuple(gate["name"] for gate in gates if gate["name"] not in keys.GATES)
         self.gated = len(gates) > len(self.foreign_gates)
         annotations = annotations_of(obj)
         self.charged_to = annotations.get(keys.CHARGED_TO) if gang else None

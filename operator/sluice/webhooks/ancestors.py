@@ -81,7 +81,8 @@ class Ancestors:
         labels.pop(keys.CHILD, None)
         if old and keys.CHILD in before:
             changed = obj.get("spec") != old.get("spec") or controller_of(obj) != controller_of(old)
-            allowed = not changed or await self._is_owners_controller(namespace, old, user)
+            resized = changed and controller_of(obj) == controller_of(old) and _only_resizes(obj, old)
+            allowed = not changed or resized or await self._is_owners_controller(namespace, old, user)
             if not (allowed or await self._may_admit(namespace, user)):
                 raise ValueError(f"this {obj['kind']} runs on its owner's quota: change the owner instead")
         else:
@@ -103,6 +104,8 @@ class Ancestors:
             return
         queued = registry.owner_record(resource, obj, self._configuration).workload
         runs = queued and not value_at(obj, integration.suspend_path)
+        if queued and keys.RESIZABLE in annotations_of(obj):
+            return
         if (runs or keys.CHILD in labels_of(obj)) and not await self._may_admit(namespace, user):
             raise ValueError(
                 f"a queued {resource.kind} can be scaled only while it is suspended, and it then queues again"
@@ -130,11 +133,18 @@ class Ancestors:
         name = annotations_of(pod).get(keys.WORKLOAD)
         if not (self._framework_kinds and name and keys.POD_SET in labels_of(pod)):
             return False
-        workload = await self.find(namespace, WORKLOADS, name)
+        workload = await self.find(namespace, WORKLOADS, name) or self._later_slice(namespace, name)
         # Sluice has no job for an external framework's Workload, so nothing would ungate the pod.
         if workload is None or registry.is_controlled_by(workload, self._external):
             return False
         return self.has_framework_owner(workload)
+
+    def _later_slice(self, namespace: str, first: str) -> Obj | None:
+        """An elastic job's pods go on naming its first Workload after a retention policy has deleted that."""
+        prefix = first[:200]  # Their names start like its own.
+        records = (r for r in self._store.all(WORKLOADS) if r.key.namespace == namespace)
+        nearby = (record.load() for record in records if record.key.name.startswith(prefix))
+        return next((each for each in nearby if annotations_of(each).get(keys.SLICE_NAME) == first), None)
 
     def _cached(self, resource: Resource, namespace: str, name: str) -> ObjectRecord | None:
         return self._store.get(resource, Key(namespace, name)) if resource in self._store.resources else None
@@ -172,6 +182,13 @@ class Ancestors:
             return None
         name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
         return QueuedAncestor(resource, keys.workload_name(resource.kind, resource.group, name, uid))
+
+
+def _only_resizes(obj: Obj, old: Obj) -> bool:
+    kinds = (each for each in registry.INTEGRATIONS if each.resource.kind == obj["kind"])
+    return any(
+        each.resource.api_version == obj["apiVersion"] and each.only_resizes(obj, old) for each in kinds
+    )
 
 
 def _default_job(obj: Obj, old: Obj | None, *, paid: bool) -> None:

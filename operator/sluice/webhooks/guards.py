@@ -24,6 +24,12 @@ _IS_JOB_CONTROLLER = cel.may("update", kinds.JOBS, "status")
 _IS_STATEFUL_SET_CONTROLLER = cel.may("update", kinds.STATEFUL_SETS, "status")
 _CHILD = has_label("object", keys.CHILD)  # The webhook takes this label off whatever is not a child.
 
+# A running Job's template cannot change, so every pod that such a Job makes will wait for Sluice.
+GATES_NEW_PODS = (
+    f"{annotation('oldObject', keys.ELASTIC)} == 'true' "
+    f"&& oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{keys.ELASTIC}')"
+)
+
 _ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
 _MARKS = (*_ADMISSION_MARKS, PLACEHOLDER_FOR, TASK)
 _MEMBERSHIP = (keys.GROUP_NAME, keys.PREBUILT_WORKLOAD)  # Each may be a label or an annotation.
@@ -176,7 +182,7 @@ def _pod() -> list[Rule]:
                 f"{_gated('object', gate)} || !{_gated('oldObject', gate)}",
                 f"only Sluice removes the gate {gate}, once the pod is admitted",
             )
-            for gate in (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+            for gate in keys.GATES
         ),
         (
             f"{same_label(keys.QUEUE)} || {movable} || {never_queued}",
@@ -215,15 +221,29 @@ def _suspendable(kind: str, suspend: str, held: str = "") -> list[Rule]:
         _immutable("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
         # The webhook keeps the submitter, and adds it to an object that is labelled into a queue.
         _immutable("annotations", (keys.PREBUILT_WORKLOAD,), but=(keys.SUBMITTER, *_USERS_OWN)),
+        (
+            cel.same_annotation(keys.ELASTIC),
+            f"the annotation {keys.ELASTIC} of a queued {kind} cannot change: create the {kind} anew",
+        ),
     ]
 
 
-def framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
-    """Guards a kind with a suspend flag at this path. Its controller is known by its right to that subresource."""
+def only_resized(paths: Sequence[str]) -> str:
+    """Tests whether an object's spec has changed only at these paths."""
+    within = [path.removeprefix("spec.") for path in paths if path.startswith("spec.")]
+    return cel.same_except("dyn(object.spec)", "dyn(oldObject.spec)", within) if within else "false"
+
+
+def framework(resource: Resource, suspend: str, controller_subresource: str, resized: str) -> list[Obj]:
+    """Guards a kind with a suspend flag at this path. Its controller is known by its right to that subresource.
+
+    `resized` tests for a change that elastic work may make as it runs, since all its pods start gated.
+    """
     same_pods = cel.same_entries("spec", (*_MUTABLE_FIELDS, "runPolicy"))
     same_pods += f" && {cel.same_entries('spec.runPolicy', _MUTABLE_FIELDS)}"
     fixed = (
         f"{cel.flag('object', suspend)} || object.spec == oldObject.spec || {same_pods} "
+        f"|| {annotation('oldObject', keys.RESIZABLE)} == 'true' && {resized} "
         f"|| {cel.may('update', resource, controller_subresource)}",
         f"the spec of a queued {resource.kind} can change only while it is suspended, and it then queues again",
     )
@@ -243,7 +263,11 @@ def _job() -> list[Rule]:
     )
     return [
         *_suspendable(kinds.JOBS.kind, "spec.suspend", held),
-        (f"{held} || {no_larger}", "a queued Job can grow only while it is suspended, and then queues again"),
+        (
+            f"{held} || {no_larger} || {GATES_NEW_PODS}",
+            "a queued Job can grow only while it is suspended, and then queues again, "
+            f"unless it was created with the annotation {keys.ELASTIC}",
+        ),
         (
             f"{held} || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy",
             "the podReplacementPolicy of a queued Job can change only while it is suspended",
@@ -271,7 +295,11 @@ def _workload() -> list[Rule]:
             f"a Workload's owners and its finalizer {keys.IN_USE} are Sluice's to change",
         ),
         _immutable("labels", (keys.JOB_UID,)),
-        _immutable("annotations", (keys.IS_GROUP,), but=(keys.STOPPED_BY,)),
+        _immutable(
+            "annotations",
+            (keys.IS_GROUP, keys.SLICE_NAME, keys.SLICE_REPLACEMENT_FOR),
+            but=(keys.STOPPED_BY,),
+        ),
         *((f"{test} || {_MAY_EDIT_WORKLOADS}", message) for test, message in stops.rules()),
     ]
 

@@ -33,7 +33,8 @@ def manifests(configuration: Configuration | None = None) -> list[Obj]:
         _placeholder_class(),
     ]
     for each in registry.frameworks(configuration or Configuration()):
-        found += for_framework(each.resource, each.suspend_path, each.controller_subresource)
+        resized = guards.only_resized(each.resize_paths)
+        found += for_framework(each.resource, each.suspend_path, each.controller_subresource, resized)
     return found
 
 
@@ -51,11 +52,11 @@ def _unfinished_applications() -> list[Obj]:
     return manifests
 
 
-def for_framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
+def for_framework(resource: Resource, suspend: str, controller_subresource: str, resized: str) -> list[Obj]:
     """Returns the same policies that Jobs have, for a kind with a suspend flag at this path."""
     rules = _queue_labels(resource.kind, suspend)
     own = _policy(f"sluice-{resource.plural}.{resource.group}", resource, keys.QUEUE, rules)
-    return own + guards.framework(resource, suspend, controller_subresource)
+    return own + guards.framework(resource, suspend, controller_subresource, resized)
 
 
 def _placeholder_class() -> Obj:
@@ -122,7 +123,7 @@ def _job() -> list[Rule]:
         (
             # Applying its manifest again would undo a partial admission, and so evict it.
             f"{suspended} || {annotation('oldObject', keys.MIN_PARALLELISM)} == '' "
-            "|| object.spec.?parallelism == oldObject.spec.?parallelism",
+            f"|| object.spec.?parallelism == oldObject.spec.?parallelism || {guards.GATES_NEW_PODS}",
             f"with {keys.MIN_PARALLELISM}, parallelism can change only while the Job is suspended",
         ),
     ]

@@ -253,3 +253,12 @@ def test_long_names_stay_valid_and_distinct():
     assert first != second
     assert len(first) <= 253
     assert ".-" not in first
+
+
+def test_a_larger_slice_asks_only_for_the_pods_that_it_adds():
+    scenario = CheckScenario()
+    scenario.view = replace(scenario.view, running={"main": 1})
+    scenario.requests.clear()
+    scenario.reconcile()
+    [request] = scenario.requests.values()
+    assert [each["count"] for each in request["spec"]["podSets"]] == [1]

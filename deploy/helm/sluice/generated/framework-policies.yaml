@@ -92,6 +92,9 @@ spec:
       || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/elastic-job of a queued __KIND__ cannot change: create the __KIND__
+      anew'
   - expression: object.?__SUSPEND__.orValue(false) || object.spec == oldObject.spec || object.?spec.orValue({}).all(field,
       field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
       "ttlSecondsAfterFinished", "runPolicy"] || oldObject.?spec[?field] == object.?spec[?field]) && oldObject.?spec.orValue({}).all(field,
@@ -100,7 +103,8 @@ spec:
       field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
       "ttlSecondsAfterFinished"] || oldObject.?spec.?runPolicy[?field] == object.?spec.?runPolicy[?field]) && oldObject.?spec.?runPolicy.orValue({}).all(field,
       field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
-      "ttlSecondsAfterFinished"] || object.?spec.?runPolicy[?field] == oldObject.?spec.?runPolicy[?field]) || authorizer.group('__GROUP__').resource('__PLURAL__').subresource('__SUBRESOURCE__').namespace(request.namespace).check('update').allowed()
+      "ttlSecondsAfterFinished"] || object.?spec.?runPolicy[?field] == oldObject.?spec.?runPolicy[?field]) || oldObject.metadata.?annotations[?'sluice.dev/resizable'].orValue('')
+      == 'true' && __RESIZED__ || authorizer.group('__GROUP__').resource('__PLURAL__').subresource('__SUBRESOURCE__').namespace(request.namespace).check('update').allowed()
     message: the spec of a queued __KIND__ can change only while it is suspended, and it then queues again
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -24,6 +24,8 @@ ray.io/rayjob:
   - rayclusters
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - ray.io
   resources:

@@ -6,6 +6,7 @@ jobset.x-k8s.io/jobset:
   suspend: spec.suspend
   managedBy: spec.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 kubeflow.org/pytorchjob:
   apiVersion: kubeflow.org/v1
   kind: PyTorchJob
@@ -13,6 +14,8 @@ kubeflow.org/pytorchjob:
   suspend: spec.runPolicy.suspend
   managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
+  resizePaths:
+  - spec.pytorchReplicaSpecs.*.replicas
 kubeflow.org/tfjob:
   apiVersion: kubeflow.org/v1
   kind: TFJob
@@ -20,6 +23,7 @@ kubeflow.org/tfjob:
   suspend: spec.runPolicy.suspend
   managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 kubeflow.org/xgboostjob:
   apiVersion: kubeflow.org/v1
   kind: XGBoostJob
@@ -27,6 +31,7 @@ kubeflow.org/xgboostjob:
   suspend: spec.runPolicy.suspend
   managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 kubeflow.org/jaxjob:
   apiVersion: kubeflow.org/v1
   kind: JAXJob
@@ -34,6 +39,7 @@ kubeflow.org/jaxjob:
   suspend: spec.runPolicy.suspend
   managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 kubeflow.org/paddlejob:
   apiVersion: kubeflow.org/v1
   kind: PaddleJob
@@ -41,6 +47,7 @@ kubeflow.org/paddlejob:
   suspend: spec.runPolicy.suspend
   managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 kubeflow.org/mpijob:
   apiVersion: kubeflow.org/v2beta1
   kind: MPIJob
@@ -48,6 +55,7 @@ kubeflow.org/mpijob:
   suspend: spec.runPolicy.suspend
   managedBy: spec.runPolicy.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 trainer.kubeflow.org/trainjob:
   apiVersion: trainer.kubeflow.org/v1alpha1
   kind: TrainJob
@@ -55,6 +63,7 @@ trainer.kubeflow.org/trainjob:
   suspend: spec.suspend
   managedBy: spec.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 ray.io/rayjob:
   apiVersion: ray.io/v1
   kind: RayJob
@@ -62,6 +71,7 @@ ray.io/rayjob:
   suspend: spec.suspend
   managedBy: spec.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 ray.io/raycluster:
   apiVersion: ray.io/v1
   kind: RayCluster
@@ -69,6 +79,12 @@ ray.io/raycluster:
   suspend: spec.suspend
   managedBy: spec.managedBy
   controllerSubresource: finalizers
+  resizePaths:
+  - spec.workerGroupSpecs.*.replicas
+  - spec.workerGroupSpecs.*.scaleStrategy
+  - spec.workerGroupSpecs.*.minReplicas
+  - spec.workerGroupSpecs.*.maxReplicas
+  - spec.workerGroupSpecs.*.suspend
 ray.io/rayservice:
   apiVersion: ray.io/v1
   kind: RayService
@@ -76,6 +92,7 @@ ray.io/rayservice:
   suspend: spec.suspend
   managedBy: spec.managedBy
   controllerSubresource: finalizers
+  resizePaths: []
 sparkoperator.k8s.io/sparkapplication:
   apiVersion: sparkoperator.k8s.io/v1beta2
   kind: SparkApplication
@@ -83,6 +100,7 @@ sparkoperator.k8s.io/sparkapplication:
   suspend: spec.suspend
   managedBy: ''
   controllerSubresource: finalizers
+  resizePaths: []
 workload.codeflare.dev/appwrapper:
   apiVersion: workload.codeflare.dev/v1beta2
   kind: AppWrapper
@@ -90,3 +108,4 @@ workload.codeflare.dev/appwrapper:
   suspend: spec.suspend
   managedBy: spec.managedBy
   controllerSubresource: finalizers
+  resizePaths: []

@@ -125,7 +125,8 @@ spec:
       oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''').split('','').exists(was,
       was.trim() == gate.trim()))) || !(oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false)
       || oldObject.metadata.?annotations[?''kueue.x-k8s.io/job-min-parallelism''].orValue('''') == '''' || object.spec.?parallelism
-      == oldObject.spec.?parallelism))'
+      == oldObject.spec.?parallelism || oldObject.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''')
+      == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/elastic-job'')))'
   validations:
   - expression: '(object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
       == ''batch/job'' && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())
@@ -167,7 +168,8 @@ spec:
       == gate.trim()))
     message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
   - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
-      == '' || object.spec.?parallelism == oldObject.spec.?parallelism
+      == '' || object.spec.?parallelism == oldObject.spec.?parallelism || oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('')
+      == 'true' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/elastic-job')
     message: with kueue.x-k8s.io/job-min-parallelism, parallelism can change only while the Job is suspended
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -668,6 +670,10 @@ spec:
   - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology') ||
       !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology') || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: only Sluice removes the gate kueue.x-k8s.io/topology, once the pod is admitted
+  - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/elastic-job')
+      || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/elastic-job') ||
+      authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+    message: only Sluice removes the gate kueue.x-k8s.io/elastic-job, once the pod is admitted
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       || oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && oldObject.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == 'kueue.x-k8s.io/admission') && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
@@ -885,11 +891,15 @@ spec:
       || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/elastic-job of a queued Job cannot change: create the Job anew'
   - expression: (object.?spec.?suspend.orValue(false) || (object.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
       == 'batch/job' && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))
       || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0) && object.spec.?completions.orValue(0)
-      <= oldObject.spec.?completions.orValue(0)
-    message: a queued Job can grow only while it is suspended, and then queues again
+      <= oldObject.spec.?completions.orValue(0) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/elastic-job'].orValue('')
+      == 'true' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/elastic-job')
+    message: a queued Job can grow only while it is suspended, and then queues again, unless it was created with
+      the annotation kueue.x-k8s.io/elastic-job
   - expression: (object.?spec.?suspend.orValue(false) || (object.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
       == 'batch/job' && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))
       || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy
@@ -998,12 +1008,14 @@ spec:
       !(key in ["kueue.x-k8s.io/job-uid"] || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key]
       == oldObject.metadata.?labels.orValue({})[?key])
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/job-uid, sluice.dev/*'
-  - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/is-group-workload"]
-      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/stopped-by"])) || oldObject.metadata.?annotations.orValue({})[?key]
-      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !((key in ["kueue.x-k8s.io/is-group-workload"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/stopped-by"]))
+  - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/is-group-workload",
+      "kueue.x-k8s.io/workload-slice-name", "kueue.x-k8s.io/workload-slice-replacement-for"] || key.startsWith('sluice.dev/'))
+      && !(key in ["sluice.dev/stopped-by"])) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
+      && oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/is-group-workload", "kueue.x-k8s.io/workload-slice-name",
+      "kueue.x-k8s.io/workload-slice-replacement-for"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/stopped-by"]))
       || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
-    message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/is-group-workload, sluice.dev/*'
+    message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/is-group-workload, kueue.x-k8s.io/workload-slice-name,
+      kueue.x-k8s.io/workload-slice-replacement-for, sluice.dev/*'
   - expression: oldObject.metadata.?annotations[?'sluice.dev/submitter'].orValue('') == request.userInfo.username
       || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('').namespace(request.namespace).check('update').allowed()
     message: only the user in its annotation sluice.dev/submitter, or an administrator, can stop or resume this

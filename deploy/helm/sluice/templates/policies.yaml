@@ -5,6 +5,7 @@
 {{- $text = $text | replace "__GROUP__" (first $api) | replace "__VERSION__" (last $api) }}
 {{- $text = $text | replace "__KIND__" .kind | replace "__PLURAL__" .plural }}
 {{- $text = $text | replace "__SUBRESOURCE__" (.controllerSubresource | default "status") }}
+{{- $text = $text | replace "__RESIZED__" (include "sluice.onlyResized" .) }}
 ---
 {{ $text | replace "__SUSPEND__" (.suspend | default "spec.suspend" | replace "." ".?") }}
 {{- end }}

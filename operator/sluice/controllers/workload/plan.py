@@ -19,6 +19,7 @@ from sluice.controllers.driver import Action, Then
 from sluice.controllers.workload import (
     bind_timeout,
     reserved_nodes,
+    resizing,
     timeouts,
     topology_assignment,
     transitions,
@@ -78,10 +79,14 @@ class WorkloadPlanner:
 
     def _with_workload(self, workload: Workload) -> WorkloadAction | None:
         view = self._view
-        if workload.metadata.deletion_timestamp:
-            return self._while_deleted(workload)
         status = StatusBuilder(view, workload, self._tracked.state, self._now)
-        if view.orphaned and not view.work.active:
+        if view.chain and resizing.is_retired(view):
+            action = self._of_job(JobWrites(resizing.retire(status)))
+        elif view.chain and (first := self._of_job(resizing.of_other_slices(status, self._tracked))):
+            action = first
+        elif workload.metadata.deletion_timestamp:
+            action = self._while_deleted(workload)
+        elif view.orphaned and not view.work.active:
             action = self._when_orphaned(status)
         else:
             self.warnings += warnings.name_conflicts(view, workload)
@@ -91,6 +96,7 @@ class WorkloadPlanner:
                 self._stop(workload)
                 or self._update_spec(workload)
                 or self._update_pod_changes(workload)
+                or (self._resize(status) if view.elastic else None)
                 or self._advance(status)
                 or self._of_job(view.work.clean_up(workload))
                 or self._of_job(terminate_pods(status.stranded, _STRANDED, self._now))
@@ -197,6 +203,10 @@ class WorkloadPlanner:
             return self._action([], wait_for=partial(self._dry_runs.create, plan.untried, self._now))
         return self._action([Update(WORKLOADS, self._view.obj, plan.patch)]) if plan.patch else None
 
+    def _resize(self, status: StatusBuilder) -> WorkloadAction | None:
+        resizing.record_shrinking(status, self._tracked)
+        return self._of_status(status) or self._of_job(resizing.follow_job(status, self._tracked))
+
     def _advance(self, status: StatusBuilder) -> WorkloadAction | None:
         transitions.advance(status, self._tracked)
         return self._of_status(status)
@@ -225,6 +235,8 @@ class WorkloadPlanner:
             return None
         try:
             added = injections(workload, flavors)
+            if view.elastic:
+                resizing.limit(view, workload, added)
             topology_assignment.pin(view, workload, added, self._now)
             reserved_nodes.keep_off(view, added)
             return None if status.no_room else self._of_job(job.start(workload, added), starts=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from sluice.api import conditions, keys
@@ -31,6 +32,23 @@ def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
         message = f"Not pinned to nodes, since Sluice cannot judge all that they need: {'; '.join(unmodeled)}"
         status.warn("UnjudgedConstraint", message)
     status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unmodeled else "Planned", message)
+
+
+def extend(status: StatusBuilder, current: WorkloadView, added: AdmissionInfo) -> None:
+    """Like `record`, for a slice that adds pods to the `current` one. The pods that it has keep their nodes."""
+    assert status.draft.admission and current.workload
+    held, ranks = admissions.reserved_counts(current.workload), ranks_by_pod_set(current, current.workload)
+    record(status, replace(added, assignments=tuple(e for e in added.assignments if not held[e.name])))
+    entries = {entry.name: entry for entry in added.assignments}
+    for stored in status.draft.admission.pod_set_assignments:
+        if not (stored.name in ranks and (kept := ranks[stored.name].held)):
+            continue
+        domains = [ranks[stored.name].domains[rank] for rank in kept]
+        levels, values = list(domains[0]), [tuple(domain.values()) for domain in domains]
+        values += [_domain(current, levels, node) for node in entries[stored.name].nodes]
+        # Where nodes are requested after the reservation, `repair` moves these ranks before pods are pinned.
+        values += values[-1:] * ((stored.count or 0) - len(values))
+        stored.topology_assignment = encode(levels, [(each, len(list(run))) for each, run in groupby(values)])
 
 
 def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
@@ -104,11 +122,13 @@ def _assignment(
 
 
 def _encoded(view: WorkloadView, levels: list[str], entry: PodSetAssignmentInfo) -> TopologyAssignment:
-    def values(node: str) -> tuple[str, ...]:
-        labels = {**(view.nodes.labels(node) or {}), keys.HOSTNAME: view.nodes.hostname(node)}
-        return tuple(labels.get(level, "") for level in levels)
+    domains = groupby(entry.nodes, partial(_domain, view, levels))
+    return encode(levels, [(domain, len(list(run))) for domain, run in domains])
 
-    return encode(levels, [(domain, len(list(run))) for domain, run in groupby(entry.nodes, values)])
+
+def _domain(view: WorkloadView, levels: list[str], node: str) -> tuple[str, ...]:
+    labels = {**(view.nodes.labels(node) or {}), keys.HOSTNAME: view.nodes.hostname(node)}
+    return tuple(labels.get(level, "") for level in levels)
 
 
 def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injection], now: float) -> None:

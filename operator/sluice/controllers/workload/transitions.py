@@ -14,7 +14,7 @@ from sluice.controllers.workload import admission_checks, bind_timeout, moves, t
 from sluice.jobs.interface import Cause, GenericJob
 from sluice.jobs.protocols import ComposableJob, JobWithNodeFit, JobWithReclaimablePods
 from sluice.scheduler.types import Key, PodSetInfo
-from sluice.state import unadmitted_pods, usage
+from sluice.state import elastic, unadmitted_pods, usage
 from sluice.state.lifecycle import BACKOFF_FINISHED, OUT_OF_TIME, EvictionCause, EvictionReason, WorkloadState
 from sluice.state.queue_sync import stopped
 from sluice.state.status_builder import IMPORTED, StatusBuilder
@@ -241,6 +241,12 @@ def _without_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         status.admit(IMPORTED)
         if not status.workload.spec.active:
             status.evict(EvictionReason.DEACTIVATED, _INACTIVE)
+    elif tracked.admission and view.replaces:
+        held = elastic.held_by(view.replaces)
+        assert held
+        status.reserve(elastic.combined(held, tracked.admission, 1))
+        topology_assignment.extend(status, view.replaces, tracked.admission)
+        admission_checks.admit_when_ready(status)
     elif tracked.admission:
         status.reserve(tracked.admission)
         if tracked.moved:

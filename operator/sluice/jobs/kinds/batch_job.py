@@ -1,8 +1,9 @@
 """A batch/v1 Job. It waits suspended, and its admission is written into its template when it is resumed."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-from sluice.api import keys
+from sluice.api import keys, multikueue
 from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.limits import check_pod_count
@@ -12,13 +13,14 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Write, merge_patch
 from sluice.jobs import copies as dispatch
 from sluice.jobs import sweeps
+from sluice.jobs.elastic import ElasticJob, asks_to_be_elastic
 from sluice.jobs.gates import ungate
-from sluice.jobs.injection import Injection, remove_admission_marks, restore
+from sluice.jobs.injection import Injection, has_elastic_gate, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event, stopped_event
 from sluice.jobs.kinds.serving import mark_pods
 from sluice.jobs.pod_checks import active_pods, requests_fit
-from sluice.jobs.protocols import DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods, SuspendableJob
+from sluice.jobs.protocols import DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
 from sluice.translate.records import PodRecord, annotations_of, controller_of, is_condition_true, labels_of
@@ -40,6 +42,7 @@ class BatchJobIntegration(JobIntegration):
         spec["suspend"] = True
         remove_admission_marks(spec["template"].get("metadata") or {})
         labels_of(spec["template"]).pop(keys.MANAGED, None)
+        annotations_of(obj).pop(keys.SCALED_DOWN, None)
         annotations_of(spec["template"]).pop(keys.SUSPENDING_PARENT, None)  # It may be a copy of a sweep.
 
     def workload_name(self, obj: Obj) -> str | None:
@@ -68,7 +71,14 @@ def _validate(job: Obj) -> None:
     count = _count(spec)
     check_pod_count("the Job", count)
     key = keys.MIN_PARALLELISM
-    if key in annotations and _min_count(job, count) is None:
+    if asks_to_be_elastic(job) and key in annotations:
+        if not parse_count(annotations[key]):
+            raise ValueError(f"{key} must be a whole number from 1, not {annotations[key]!r}")
+        if parse_flag(annotations.get(keys.COMPLETIONS_EQUAL_PARALLELISM, "")):
+            raise ValueError(
+                f"an elastic Job keeps its completions, so it cannot have {keys.COMPLETIONS_EQUAL_PARALLELISM}"
+            )
+    elif key in annotations and _min_count(job, count) is None:
         raise ValueError(
             f"{key} must be at least 1 and below the Job's {count} pods, not {annotations[key]!r}"
         )
@@ -108,7 +118,7 @@ def _index_count(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods):
+class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods):
     resource = JOBS
 
     def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
@@ -130,7 +140,31 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
         return self._suspended or not self._injected or bool(self._gated_pods())
 
     def _gated_pods(self) -> list[PodRecord]:
-        return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
+        gated = [pod for pod in self.pods if pod.is_waiting and not pod.managed]
+        return sorted(gated, key=lambda pod: pod.rank or 0) if self.elastic else gated
+
+    @cached_property
+    def elastic(self) -> bool:
+        """A Job that was started without the gate keeps its size until it is stopped. So does a dispatched one."""
+        if self._spec.get("managedBy") == multikueue.CONTROLLER:
+            return False
+        return asks_to_be_elastic(self.obj) and (not self.started or has_elastic_gate(self._spec["template"]))
+
+    def wanted_counts(self) -> dict[str, int]:
+        return {keys.MAIN: self._pods_needed()}
+
+    def min_counts(self) -> dict[str, int]:
+        least = parse_count(annotations_of(self.obj).get(keys.MIN_PARALLELISM, ""))
+        return {keys.MAIN: least} if least else {}
+
+    def set_counts(self, obj: Obj, counts: Mapping[str, int]) -> dict[str, int]:
+        if keys.MAIN not in counts:
+            return {}
+        obj["spec"]["parallelism"] = counts[keys.MAIN]
+        return {keys.MAIN: self._spec.get("parallelism", 1)}
+
+    def by_seniority(self, pods: Sequence[PodRecord]) -> list[PodRecord]:
+        return sorted(pods, key=lambda pod: (not pod.node, pod.phase != "Running", not pod.ready))
 
     def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         return self._gated_pods()
@@ -147,6 +181,8 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
         template, count = self.record.load()["spec"]["template"], _count(self._spec)
         for label in keys.JOB_UID_LABELS:
             labels_of(template).pop(label, None)
+        if self.elastic:
+            return [pod_set(keys.MAIN, template, self._pods_needed())]
         return [pod_set(keys.MAIN, template, count, _min_count(self.obj, count))]
 
     def added_labels(self, pod_set: str) -> AddedLabels:
@@ -165,6 +201,8 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
         return len(sets) == 1 and requests_fit(self._spec["template"]["spec"], sets[0].pod_spec)
 
     def exceeds_reservation(self, workload: Workload) -> bool:
+        if self.elastic:
+            return not (self._same_pods(workload) if self.started else self.matches(workload))
         reserved = sum(reserved_counts(workload).values())
         too_many = self._pods_needed() > reserved
         if self.started:
@@ -183,7 +221,7 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
         """A Job replaces pods that are still terminating. If more terminate than its quota holds, make it wait."""
         reserved = sum(reserved_counts(workload).values()) if workload else 0
         piling_up = 0 < reserved < sum(pod.may_be_running and pod.deleting for pod in self.pods)
-        if not piling_up or self._spec.get("podReplacementPolicy") == "Failed":
+        if not piling_up or self.elastic or self._spec.get("podReplacementPolicy") == "Failed":
             return super().clean_up(workload)
         message = "More pods are terminating than its quota holds: from now on, a replacement waits for its pod to end"
         event = Event(self.obj, "ReplacementDelayed", message, routine=False)
@@ -200,6 +238,8 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
         return max(0, min(parallelism, completions - done))
 
     def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
+        if self.elastic:  # Its Workload's count falls instead.
+            return {}
         first = workload.spec.pod_sets[0]
         needed = max(self._pods_needed(), sum(pod.may_be_running for pod in self.pods))
         # Pods that a partial admission left out were never held, and the last pod's quota returns as the Job ends.
@@ -215,6 +255,8 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
         return None
 
     def pods_ready(self, workload: Workload) -> bool:
+        if self.elastic:
+            return self.admitted_pods_ready(workload)
         uncounted = (self._status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
         ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
         # An index that has failed for good will have no more pods.
@@ -223,9 +265,10 @@ class BatchJob(SuspendableJob, DispatchableJob, JobWithAddedLabels, JobWithRecla
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         (injection,) = injections.values()
         if self._injected and not self._suspended:
-            return JobWrites(
-                [ungate(pod, injection) for pod in self._gated_pods() if injection.may_ungate(pod.uid)]
-            )
+            pods = [pod for pod in self._gated_pods() if injection.may_ungate(pod.uid)]
+            if self.elastic:
+                del pods[max(0, injection.count - sum(pod.may_be_running for pod in self.pods)) :]
+            return JobWrites([ungate(pod, injection) for pod in pods])
         selector = self._spec["template"]["spec"].get("nodeSelector") or {}
         if not self._suspended and injection.node_selector.items() <= selector.items():
             return JobWrites()  # An older Kueue started it, and left no marks.

@@ -31,6 +31,12 @@ class KubeflowAdapter(FrameworkAdapter):
         }
 
 
+class PyTorchJobAdapter(KubeflowAdapter):
+    def min_counts(self, obj: Obj) -> dict[str, int]:
+        path = "spec.elasticPolicy.minReplicas"
+        return {} if value_at(obj, path) is None else {"worker": whole_number(obj, path)}
+
+
 class MPIJobAdapter(KubeflowAdapter):
     resumes_jobs = True  # Its launcher is a Job.
 
@@ -81,6 +87,8 @@ def _integration(kind: str, prefix: str, *order: str) -> FrameworkIntegration:
         priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
         managed_by="spec.runPolicy.managedBy",
     )
+    if kind == "PyTorchJob":
+        return FrameworkIntegration(framework, PyTorchJobAdapter, resize_paths=framework.count_paths)
     return FrameworkIntegration(framework, adapter)
 
 

@@ -1,19 +1,22 @@
 """KubeRay's RayCluster, and the RayJob that makes one and submits to it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, value_at, values_at
+from sluice.jobs.elastic import asks_to_be_elastic
 from sluice.jobs.framework import FrameworkIntegration, describe, field
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
-from sluice.jobs.injection import remove_admission_marks
+from sluice.jobs.injection import has_elastic_gate, remove_admission_marks
 from sluice.jobs.interface import Cause, ComposeError
-from sluice.translate.records import labels_of
+from sluice.translate.records import PodRecord, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
 
 _SUBMITTER = "submitter"
+# Ray's autoscaler writes the first two fields of a worker group. The others bound its size.
+_SIZE_FIELDS = ("replicas", "scaleStrategy", "minReplicas", "maxReplicas", "suspend")
 
 
 def _submitter(head: PodSetTemplate) -> Obj:
@@ -21,6 +24,18 @@ def _submitter(head: PodSetTemplate) -> Obj:
     resources = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
     image = head.template["spec"]["containers"][0].get("image", "")
     return {"name": "ray-job-submitter", "image": image, "resources": resources}
+
+
+def _autoscaler(cluster: Obj) -> Obj:
+    """Returns the container that KubeRay adds to the head of an autoscaling cluster."""
+    usual = {part: {"cpu": "500m", "memory": "512Mi"} for part in ("requests", "limits")}
+    image = cluster["headGroupSpec"]["template"]["spec"]["containers"][0].get("image", "")
+    resources = value_at(cluster, "autoscalerOptions.resources", usual)
+    return {"name": "autoscaler", "image": image, "resources": resources}
+
+
+def _pod_count(group: Obj) -> int:
+    return _replicas(group) * max(1, whole_number(group, "numOfHosts"))
 
 
 def _replicas(group: Obj) -> int:
@@ -31,19 +46,47 @@ def _replicas(group: Obj) -> int:
     return least if wanted < least else min(wanted, whole_number(group, "maxReplicas", wanted))
 
 
+def _by_pod_set(cluster: Obj) -> dict[str, Obj]:
+    return {str(group.get("groupName")).lower(): group for group in values_at(cluster, "workerGroupSpecs.*")}
+
+
 class RayClusterAdapter(FrameworkAdapter):
     _cluster_spec: ClassVar[str] = "spec"  # The path at which the cluster is described.
 
     def validate(self, obj: Obj) -> None:
-        if value_at(obj, path := f"{self._cluster_spec}.enableInTreeAutoscaling"):
-            raise ComposeError(f"{path} must be off, since a reservation has a fixed size")
+        if value_at(obj, path := f"{self._cluster_spec}.enableInTreeAutoscaling") and not asks_to_be_elastic(
+            obj
+        ):
+            raise ComposeError(f'{path} must be off, unless it has the annotation {keys.ELASTIC}: "true"')
 
     def _read_templates(self, obj: Obj) -> Iterator[PodSetTemplate]:
         head, *groups = super()._read_templates(obj)
+        if (cluster := value_at(obj, self._cluster_spec)).get("enableInTreeAutoscaling"):
+            head.sidecars = [_autoscaler(cluster)]
         yield head
         for group in groups:
-            group.count = _replicas(group.item) * max(1, whole_number(group.item, "numOfHosts"))
+            group.count = _pod_count(group.item)
             yield group
+
+    def _worker_groups(self, obj: Obj) -> dict[str, Obj]:
+        """Returns, by pod set, the worker groups of the cluster that runs."""
+        return _by_pod_set(value_at(obj, self._cluster_spec))
+
+    def wanted_counts(self, obj: Obj, pods: Sequence[PodRecord]) -> dict[str, int]:
+        return {name: _pod_count(group) for name, group in self._worker_groups(obj).items()}
+
+    def min_counts(self, obj: Obj) -> dict[str, int]:
+        """The hosts of one replica are of use only together, so such a group has all its pods or none."""
+        groups = self._worker_groups(obj).items()
+        return {
+            name: whole_number(g, "minReplicas", 0)
+            for name, g in groups
+            if whole_number(g, "numOfHosts") <= 1
+        }
+
+    def set_counts(self, obj: Obj, counts: Mapping[str, int]) -> None:
+        """Under the autoscaler, KubeRay removes no pod for a lower count. It does replace a pod that is deleted."""
+        return
 
     def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
         groups = values_at(obj, f"{self._cluster_spec}.workerGroupSpecs.*.groupName")
@@ -79,13 +122,25 @@ class RayJobAdapter(RayClusterAdapter):
         head, *groups = super()._read_templates(obj)
         mode = value_at(obj, "spec.submissionMode") or "K8sJobMode"
         if mode == "SidecarMode":
-            head.sidecars = [_submitter(head)]
+            head.sidecars = [*head.sidecars, _submitter(head)]
         yield from (head, *groups)
         if mode == "K8sJobMode":
             template = value_at(obj, "spec.submitterPodTemplate") or {
                 "spec": {"restartPolicy": "Never", "containers": [_submitter(head)]}
             }
             yield PodSetTemplate(_SUBMITTER, 1, template, obj)
+
+    def _worker_groups(self, obj: Obj) -> dict[str, Obj]:
+        """The autoscaler resizes the RayCluster that KubeRay made, and never the RayJob."""
+        name = value_at(obj, "status.rayClusterName")
+        cluster = self._lookup(RAY_CLUSTER.resource, name) if name else None
+        if cluster and (controller_of(cluster) or {}).get("uid") == obj["metadata"]["uid"]:
+            return _by_pod_set(cluster["spec"])
+        return super()._worker_groups(obj)
+
+    def min_counts(self, obj: Obj) -> dict[str, int]:
+        """KubeRay submits the job only once every pod of the cluster runs."""
+        return super().min_counts(obj) if value_at(obj, _STATE) == "Running" else {}
 
     def write_templates(self, obj: Obj, pod_sets: Sequence[PodSetTemplate]) -> None:
         if pod_sets[-1].name == _SUBMITTER and pod_sets[-1].item is obj:
@@ -116,7 +171,18 @@ class RayJobAdapter(RayClusterAdapter):
         return ended
 
 
+def _without_sizes(cluster: Obj) -> Obj:
+    groups = values_at(cluster, "workerGroupSpecs.*")
+    return cluster | {
+        "workerGroupSpecs": [{k: v for k, v in g.items() if k not in _SIZE_FIELDS} for g in groups]
+    }
+
+
 class RayClusterIntegration(FrameworkIntegration):
+    def only_resizes(self, obj: Obj, old: Obj) -> bool:
+        gated = all(map(has_elastic_gate, values_at(old, "spec.workerGroupSpecs.*.template")))
+        return gated and _without_sizes(obj.get("spec") or {}) == _without_sizes(old["spec"])
+
     def default_new_job(self, job: Obj, *, paid: bool) -> None:
         """Lets the Job run that KubeRay makes from the head's template, to clean Redis up as a cluster is deleted."""
         template = value_at(job, "spec.template", {})
@@ -125,7 +191,7 @@ class RayClusterIntegration(FrameworkIntegration):
         # No node is planned for this Job, and the cluster's deletion waits for it.
         if gates := value_at(template, "spec.schedulingGates"):
             template["spec"]["schedulingGates"] = [
-                gate for gate in gates if gate != {"name": keys.TOPOLOGY_GATE}
+                gate for gate in gates if gate.get("name") not in (keys.TOPOLOGY_GATE, keys.ELASTIC)
             ]
         if not paid:
             # The RayJob is gone already. The policies would refuse the marks of its admission, and the cluster's
@@ -153,6 +219,7 @@ RAY_CLUSTER = RayClusterIntegration(
         managed_by="spec.managedBy",
     ),
     RayClusterAdapter,
+    resize_paths=[f"spec.workerGroupSpecs.*.{name}" for name in _SIZE_FIELDS],
 )
 RAY_JOB = FrameworkIntegration(
     describe(
@@ -168,5 +235,7 @@ RAY_JOB = FrameworkIntegration(
     ),
     RayJobAdapter,
     creates=[RAY_CLUSTER.resource],
+    watches=[RAY_CLUSTER.resource],
+    resize_paths=(),  # Its RayCluster is resized instead.
     patches_status=True,  # See `status_to_suspend`.
 )

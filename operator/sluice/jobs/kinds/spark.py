@@ -3,19 +3,23 @@
 import copy
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
 from sluice.api.scalars import parse_count
+from sluice.jobs.elastic import asks_to_be_elastic
 from sluice.jobs.framework import FrameworkIntegration, describe, field
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
 from sluice.jobs.interface import Cause, ComposeError
+from sluice.translate.records import PodRecord
 from sluice.translate.shapes import AddedLabels
 
 _MEBIBYTES = {"b": 2**-20, "k": 2**-10, "m": 1, "g": 2**10, "t": 2**20, "p": 2**30}
 _LEAST_OVERHEAD = 384  # MiB
 _DEFAULT_EXECUTORS = 2
+_MIN_EXECUTORS = "dynamicAllocation.minExecutors"
 _MAPS = {
     "labels": "metadata.labels",
     "annotations": "metadata.annotations",
@@ -121,11 +125,25 @@ def _template(spec: Obj, role: str) -> Obj:
     return template
 
 
-def _executors(spec: Obj) -> int:
-    text = str((spec.get("sparkConf") or {}).get("spark.executor.instances", _DEFAULT_EXECUTORS))
+def _setting(spec: Obj, path: str, default: int) -> int:
+    """Returns a number that a field gives, or else the Spark property of the same name."""
+    text = str((spec.get("sparkConf") or {}).get(f"spark.{path}", default))
     if (count := parse_count(text)) is None:
-        raise ComposeError(f"spark.executor.instances must be a whole number, not {text!r}")
-    return whole_number(spec, "executor.instances", count)
+        raise ComposeError(f"spark.{path} must be a whole number, not {text!r}")
+    return whole_number(spec, path, count)
+
+
+def _allocates_dynamically(spec: Obj) -> bool:
+    configured = (spec.get("sparkConf") or {}).get("spark.dynamicAllocation.enabled")
+    return bool(value_at(spec, "dynamicAllocation.enabled")) or str(configured).lower() == "true"
+
+
+def _executors(spec: Obj) -> int:
+    """Returns how many executors it starts with."""
+    if not _allocates_dynamically(spec):
+        return _setting(spec, "executor.instances", _DEFAULT_EXECUTORS)
+    paths = ("executor.instances", "dynamicAllocation.initialExecutors", _MIN_EXECUTORS)
+    return max(_setting(spec, path, 0) for path in paths)
 
 
 class SparkAdapter(FrameworkAdapter):
@@ -133,9 +151,30 @@ class SparkAdapter(FrameworkAdapter):
         spec = obj["spec"]
         if (spec.get("mode") or "cluster") != "cluster":
             raise ComposeError("spec.mode must be cluster, since only then is the driver a pod")
-        configured = (spec.get("sparkConf") or {}).get("spark.dynamicAllocation.enabled")
-        if value_at(spec, "dynamicAllocation.enabled") or str(configured).lower() == "true":
-            raise ComposeError("dynamic allocation must be off, since a reservation has a fixed size")
+        if _allocates_dynamically(spec) and not asks_to_be_elastic(obj):
+            raise ComposeError(
+                f'dynamic allocation must be off, unless it has the annotation {keys.ELASTIC}: "true"'
+            )
+
+    def wanted_counts(self, obj: Obj, pods: Sequence[PodRecord]) -> dict[str, int]:
+        """The driver creates and deletes executors by itself, and writes their number nowhere."""
+        if not _allocates_dynamically(spec := obj["spec"]):
+            return {}
+        executors = sum(pod.pod_set == "executor" and not (pod.ended or pod.deleting) for pod in pods)
+        # The quota of its first executors is kept while the driver starts.
+        starting = not value_at(obj, "status.executorState")
+        return {
+            "executor": max(executors, _executors(spec) if starting else _setting(spec, _MIN_EXECUTORS, 0))
+        }
+
+    def min_counts(self, obj: Obj) -> dict[str, int]:
+        """With no executor at all it would hold the driver's quota and do nothing."""
+        spec = obj["spec"]
+        return {"executor": max(1, _setting(spec, _MIN_EXECUTORS, 0))} if _allocates_dynamically(spec) else {}
+
+    def set_counts(self, obj: Obj, counts: Mapping[str, int]) -> None:
+        """The operator restarts an application whose spec changes."""
+        return
 
     def _read_templates(self, obj: Obj) -> Iterator[PodSetTemplate]:
         spec = obj["spec"]
@@ -195,4 +234,5 @@ SPARK_APPLICATION = FrameworkIntegration(
         message="status.applicationState.errorMessage",
     ),
     SparkAdapter,
+    resize_paths=(),  # Only the driver resizes it.
 )

@@ -7,7 +7,7 @@ assumed, and cannot know when work really ended, so it is read after each sync, 
 from dataclasses import dataclass
 
 from sluice.api import conditions
-from sluice.api.conditions import ADMITTED, EVICTED, FINISHED
+from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, RESIZED
 from sluice.api.periods import millis
 from sluice.clock import Clock
 from sluice.scheduler.types import AdmissionInfo, Reservation, WorkloadInfo
@@ -59,7 +59,7 @@ class Meter:
             run = self._recover(view, now) if view else None
         elif not run.ended:
             self._note_preemption(run, view, now, leading)
-            reported = _end_of_pods(view, run.deleted_pods_end) if view else 0
+            reported = (_replaced_at(view) or _end_of_pods(view, run.deleted_pods_end)) if view else 0
             self._end(run, min(now, max(reported + _PRECISION, run.last_seen)) if reported else now)
         return run
 
@@ -83,6 +83,8 @@ class Meter:
         if run is None or run.ended:
             if started_at is None and view and not leading:
                 started_at = _start_of_pods(view)
+            if view and (resized := view.find_true(RESIZED)):  # The slice that it replaced paid until then.
+                started_at = conditions.seconds(resized.last_transition_time)
             # The timestamp is from before the write, which may have been slow, and nothing starts until the leader
             # has seen that succeed.
             began = min(now, millis(started_at) + _PRECISION) if started_at and not leading else now
@@ -107,12 +109,13 @@ class Meter:
         workload, admitted = view.workload, view.find_true(ADMITTED)
         if not (workload and workload.status.admission and admitted):
             return None
-        end = min(now, _end_of_pods(view) or _end_of_job(view))
+        replaced = _replaced_at(view)
+        end = min(now, replaced + _PRECISION if replaced else _end_of_pods(view) or _end_of_job(view))
         if end <= self._totals.complete_until:
             return None
         admission = admissions.admission_info(workload, workload.status.admission)
         account = Account(admission.queue, view.key.namespace, submitter_of(view.obj)[:_LONGEST_USER])
-        began = min(end, _moment(admitted.last_transition_time) + _PRECISION)
+        began = min(end, _moment((view.find_true(RESIZED) or admitted).last_transition_time) + _PRECISION)
         run = Run(account, admission, admission.usage(), began, end)
         self._totals.record(account, ChargeChange(began, run.usage, 1))
         self._note_preemption(run, view, now, leading=False)
@@ -133,6 +136,14 @@ class Meter:
 
 def _moment(timestamp: str | None) -> int:
     return millis(conditions.seconds(timestamp))
+
+
+def _replaced_at(view: WorkloadView) -> int:
+    """Returns when a larger slice took its charge over, or 0."""
+    if not (view.chain and view.superseded):
+        return 0
+    marked = view.find_true(FINISHED) or view.slice_named(view.chain.current).find_true(RESIZED)
+    return _moment(marked.last_transition_time) if marked else 0
 
 
 def _is_over(view: WorkloadView) -> bool:

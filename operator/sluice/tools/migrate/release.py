@@ -30,7 +30,6 @@ from sluice.translate.records import (
 )
 from sluice.webhooks.manifests import SERVICE
 
-_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
 _CLUSTER_SCOPED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _TRIES = 8
 
@@ -208,7 +207,7 @@ def _delete_api_service(resource: Resource, obj: Obj) -> tuple[str, Write] | Non
 def _ungate(resource: Resource, pod: Obj) -> tuple[str, Write] | None:
     if not is_gated(pod["spec"]):
         return None
-    others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] not in _GATES]
+    others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] not in keys.GATES]
     return "pods ungated", Update(resource, pod, {"spec": {"schedulingGates": others}})
 
 

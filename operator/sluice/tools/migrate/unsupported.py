@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from sluice.api import conditions, multikueue
+from sluice.api import conditions, keys, multikueue
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.config_file import parse_configuration
@@ -11,8 +11,6 @@ from sluice.errors import UserError
 from sluice.jobs.registry import INTEGRATIONS, integrations
 from sluice.tools.objects.metadata import listed, owner_kinds
 from sluice.translate.records import annotations_of, is_condition_true
-
-_ELASTIC = "kueue.x-k8s.io/elastic-job"
 
 
 def known_kinds(configuration: Configuration) -> set[tuple[str, str]]:
@@ -55,7 +53,7 @@ def _features(kind: str, obj: Obj, supported: Set[tuple[str, str]]) -> Iterator[
         yield "ClusterQueues with concurrentAdmissionPolicy"
     if kind != "Workload" or is_condition_true(obj, conditions.FINISHED):
         return
-    if annotations_of(obj).get(_ELASTIC) == "true":
+    if annotations_of(obj).get(keys.ELASTIC) == "true":
         yield "Workloads of elastic jobs"
     for api_version, owner in sorted(owner_kinds(obj) - supported):
         yield f"Workloads of a {owner} ({api_version}), which nothing would start or stop"

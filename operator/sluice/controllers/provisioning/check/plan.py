@@ -42,6 +42,9 @@ class CheckView:
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     gang: GangRequest | None = None
     defaults: PodDefaults = field(default_factory=PodDefaults)
+    running: Mapping[str, int] = field(
+        default_factory=dict
+    )  # by pod set, the pods of the slice that it replaces
 
 
 class CheckPlanner:
@@ -112,7 +115,9 @@ class CheckPlanner:
             return states.with_state(check, "Pending", f"The check is inactive: {config}", self._now)
         name = f"{workload.metadata.name}-{check.name}-{(check.retry_count or 0) + 1}"
         try:
-            builder = RequestBuilder(workload, name, config, self._view.flavors, self._view.defaults)
+            builder = RequestBuilder(
+                workload, name, config, self._view.flavors, self._view.defaults, self._view.running
+            )
         except KeyError as missing:
             return states.with_state(check, "Pending", f"ResourceFlavor {missing.args[0]} is gone", self._now)
         except (ConflictError, ValueError) as error:

@@ -8,6 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.resources import ADMISSION_CHECKS, POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS, Resource
+from sluice.api.workload import Workload
 from sluice.api.writes import Create, Event, Update
 from sluice.controllers.driver import Action, Reconciler
 from sluice.controllers.provisioning.check import plan
@@ -20,6 +21,7 @@ from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
+from sluice.translate.admissions import reserved_counts
 from sluice.translate.records import key_of, labels_of
 
 _NO_CRD = (
@@ -156,7 +158,16 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
             {pod_set: labels_of(pod.load()) for pod_set, pod in pods.items()},
             self._gang(obj) if self._for_gangs and obj and any(pod.gang for pod in pods.values()) else None,
             self._defaults(key),
+            self._running(key),
         )
+
+    def _running(self, key: Key) -> dict[str, int]:
+        """An elastic job's larger slice needs nodes only for the pods that it adds."""
+        chain = self._owner_index.slices.chain(key)
+        if not (chain and key.name in chain.pending):
+            return {}
+        current = self._store.get(WORKLOADS, Key(key.namespace, chain.current))
+        return reserved_counts(Workload.model_validate(current.load())) if current else {}
 
     def _defaults(self, key: Key) -> PodDefaults:
         """A Workload that was made from pods needs no defaults, since the API server has applied them."""

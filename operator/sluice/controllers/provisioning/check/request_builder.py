@@ -104,10 +104,14 @@ class RequestBuilder:
         config: ProvisioningRequestConfigSpec,
         flavors: Mapping[str, ResourceFlavor],
         defaults: PodDefaults,
+        running: Mapping[str, int] | None = None,
     ) -> None:
+        """`running` has, by pod set, how many of its pods have nodes already."""
         self.name, self._workload, self._config = object_name(name), workload, config
         self.pod_sets: list[RequestPodSet] = []
         injected = injections(workload, flavors)
+        for pod_set_name, injection in injected.items():
+            injection.count = max(0, injection.count - (running or {}).get(pod_set_name, 0))
         for pod_set in workload.spec.pod_sets:
             self._add(
                 pod_set.name, defaults.apply_to(pod_set.template), injected.get(pod_set.name) or Injection(0)
