@@ -13,7 +13,16 @@ from sluice.api.quantity import parse_amount
 from sluice.api.workload import PodSetTopologyRequest
 
 HistoryState = Literal[
-    "Pending", "Running", "Succeeded", "Failed", "TimedOut", "Preempted", "Evicted", "Deactivated", "Deleted"
+    "Pending",
+    "Running",
+    "Succeeded",
+    "Failed",
+    "TimedOut",
+    "Preempted",
+    "Evicted",
+    "Deactivated",
+    "Deleted",
+    "Resized",
 ]
 PAGE_SIZE = 1000  # records in one reply, at most
 
@@ -30,6 +39,11 @@ class RecordedPodSet(Model):
     topology_request: PodSetTopologyRequest | None = None
 
 
+class SmallerSize(Model):
+    since: float
+    counts: dict[str, int]  # by pod set
+
+
 class Attempt(Model):
     """The time from one admission until the quota was given back."""
 
@@ -40,6 +54,7 @@ class Attempt(Model):
     flavors: list[str] = Field(default_factory=list)
     reason: str = ""  # why it ended, such as Preempted or Succeeded; empty if that was not seen
     message: str = ""
+    shrunk: list[SmallerSize] | None = None  # the sizes to which elastic work fell, oldest first
 
 
 class HistoryRecord(Model):
@@ -78,6 +93,17 @@ class HistoryRecord(Model):
             for resource, quantity in (pod_set.requests | (pod_set.charged or {})).items():
                 total[resource] += parse_amount(resource, quantity) * pod_set.count
         return +total
+
+    def mean_count(self, pod_set: RecordedPodSet, now: float) -> float:
+        """Returns how many pods of this set held quota, on average over its attempts."""
+        given_back = 0.0
+        for attempt in self.attempts:
+            count, end = pod_set.count, attempt.ended or now
+            for size in attempt.shrunk or ():
+                smaller = size.counts.get(pod_set.name, count)
+                given_back += (count - smaller) * max(0.0, end - size.since)
+                count = smaller
+        return pod_set.count - (given_back and given_back / max(1.0, self.run_seconds(now)))
 
     def run_seconds(self, now: float) -> float:
         return sum(max(0.0, (attempt.ended or now) - attempt.started) for attempt in self.attempts)

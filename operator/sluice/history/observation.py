@@ -2,15 +2,15 @@
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.conditions import ADMITTED, EVICTED, seconds
-from sluice.api.history import Attempt, HistoryRecord, RecordedPodSet
+from sluice.api.conditions import ADMITTED, EVICTED, RESIZED, seconds
+from sluice.api.history import Attempt, HistoryRecord, RecordedPodSet, SmallerSize
 from sluice.api.quantity import parse_amount
 from sluice.history.outcome import Outcome, Sighting, outcome_of
 from sluice.history.rows import Row, row_of
 from sluice.jobs.registry import is_serving
 from sluice.scheduler.quantity import format_amount
 from sluice.state.lifecycle import EvictionReason
-from sluice.translate.records import find_condition, submitter_of, true_condition
+from sluice.translate.records import annotations_of, find_condition, submitter_of, true_condition
 from sluice.translate.requests import pod_requests
 
 _LONGEST_MESSAGE = 500  # characters
@@ -21,6 +21,11 @@ def observe(seen: Sighting, cluster_queue: str, now: float, released: Obj | None
     metadata, spec, status = seen.obj["metadata"], seen.obj["spec"], seen.obj.get("status") or {}
     outcome, owner = outcome_of(seen, now), seen.owner
     attempt = _attempt(seen.obj, outcome, released)
+    pod_sets = [_pod_set(each, status) for each in spec.get("podSets", ())]
+    if attempt and keys.SLICE_NAME in annotations_of(seen.obj):
+        _count_as_admitted(pod_sets, attempt, status["admission"], now)
+    # The slice that it replaced ran until then, so its job did not wait.
+    resized = true_condition(seen.obj, RESIZED).get("lastTransitionTime")
     deadline = (seen.job_obj.get("spec") or {}).get("activeDeadlineSeconds")
     if seen.lone_pod:
         deadline = seen.lone_pod.deadline
@@ -38,12 +43,12 @@ def observe(seen: Sighting, cluster_queue: str, now: float, released: Obj | None
             filter(None, (spec.get("maximumExecutionTimeSeconds"), deadline)), default=None
         ),
         serving=is_serving(seen.obj),
-        pod_sets=[_pod_set(each, status) for each in spec.get("podSets", ())],
+        pod_sets=pod_sets,
         state=outcome.state,
         reason=outcome.reason,
         message=outcome.message[:_LONGEST_MESSAGE],
         exit_code=outcome.exit_code,
-        submitted=seconds(metadata["creationTimestamp"]),
+        submitted=seconds(resized or metadata["creationTimestamp"]),
         started=attempt.started if attempt else None,
         ended=outcome.ended,
         preemptions=_evictions(status, EvictionReason.PREEMPTED),
@@ -51,6 +56,18 @@ def observe(seen: Sighting, cluster_queue: str, now: float, released: Obj | None
         nodes=sorted({pod.node for pod in seen.pods if pod.node}),
     )
     return row_of(record, outcome.final, int(metadata["resourceVersion"]), now)
+
+
+def _count_as_admitted(pod_sets: list[RecordedPodSet], attempt: Attempt, admission: Obj, now: float) -> None:
+    """An elastic job's slice may be admitted with fewer pods than it asks for, and its counts fall as it shrinks."""
+    admitted = {entry["name"]: entry.get("count") for entry in admission.get("podSetAssignments") or ()}
+    counts = {}
+    for pod_set in pod_sets:
+        first = admitted.get(pod_set.name)
+        counts[pod_set.name] = pod_set.count if first is None else min(first, pod_set.count)
+        pod_set.count = pod_set.count if first is None else first
+    if any(counts[pod_set.name] < pod_set.count for pod_set in pod_sets):
+        attempt.shrunk = [SmallerSize(since=max(attempt.started, int(now)), counts=counts)]
 
 
 def _evictions(status: Obj, reason: str = "") -> int:
@@ -62,7 +79,8 @@ def _attempt(obj: Obj, outcome: Outcome, released: Obj | None) -> Attempt | None
     admitted, evicted = true_condition(obj, ADMITTED), true_condition(obj, EVICTED)
     if not (admitted and (admission := obj["status"].get("admission"))):
         return None
-    started, ended = seconds(admitted["lastTransitionTime"]), outcome.ended
+    started = seconds((true_condition(obj, RESIZED) or admitted)["lastTransitionTime"])
+    ended = outcome.ended and max(started, outcome.ended)
     reason, message = (outcome.state, "") if ended else ("", "")
     if released and not ended:
         ended = max(started, seconds(find_condition(released, ADMITTED).get("lastTransitionTime")))

@@ -12,6 +12,7 @@ from sluice.api.history import HistoryState
 from sluice.api.workload import Workload
 from sluice.jobs.integration import JobRecord, Lookup
 from sluice.state.lifecycle import OUT_OF_TIME, EvictionCause, EvictionReason
+from sluice.state.slices import REPLACED
 from sluice.translate.records import PodRecord, annotations_of, find_condition, true_condition
 
 _DEADLINE = "DeadlineExceeded"  # the reason of a pod or a Job that has outrun its activeDeadlineSeconds
@@ -110,6 +111,8 @@ def _finished(seen: Sighting, now: float) -> Outcome | None:
     if (verdict := _verdict(seen, now)) is None:
         return None
     reason, message, noticed_at = verdict
+    if reason == REPLACED:
+        return Outcome("Resized", reason, message, noticed_at, True)
     last = seen.last_exit
     # Sluice may have been down when the work ended, so its own time comes last.
     ended = min(noticed_at, _job_ended_at(seen.job_obj) or (last.at if last else noticed_at))

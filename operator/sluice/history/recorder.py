@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from sluice.api.base import Obj
-from sluice.api.conditions import seconds
+from sluice.api.conditions import ADMITTED, seconds
 from sluice.api.resources import WORKLOADS
 from sluice.history.observation import observe
 from sluice.history.outcome import Sighting
@@ -24,8 +24,9 @@ from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.listers import Lookups
+from sluice.state.slices import replaced_name
 from sluice.text import counted
-from sluice.translate.records import ObjectRecord, PodRecord
+from sluice.translate.records import ObjectRecord, PodRecord, is_condition_true
 
 logger = logging.getLogger(__name__)
 
@@ -158,16 +159,19 @@ class Recorder:
         now, add = self._clock.now(), self._writer.add
         for before, after in changes.released:
             seen = replace(self._sighting(key, before, changes), job_deleted=False)  # That came later.
-            add(observe(seen, "", now, after.load()), last_chance=True)
+            if not _never_took_over(seen):
+                add(observe(seen, "", now, after.load()), last_chance=True)
         for record, at in changes.removed:
             seen = self._sighting(key, record, changes)
             # Its finalizer may have kept it for as long as the operator was down.
             asked_at = seconds(seen.obj["metadata"].get("deletionTimestamp"))
             seen = replace(seen, removed_at=asked_at if 0 < asked_at < self._following_since else int(at))
-            add(observe(seen, self._queue_of(seen.obj), now), last_chance=True)
+            if not _never_took_over(seen):
+                add(observe(seen, self._queue_of(seen.obj), now), last_chance=True)
         if current := self._store.get(WORKLOADS, key):
             seen = self._sighting(key, current, changes)
-            add(observe(seen, self._queue_of(seen.obj), now), last_chance=False)
+            if not _never_took_over(seen):
+                add(observe(seen, self._queue_of(seen.obj), now), last_chance=False)
 
     def _sighting(self, key: Key, record: ObjectRecord, changes: _Changes) -> Sighting:
         obj, (owners, pods) = record.load(), self._state.owner_index.of(key)
@@ -189,6 +193,14 @@ class Recorder:
             return entry.obj.spec.cluster_queue
         counted_in = self._state.workload_sync.get(Key(namespace, name)).counted
         return counted_in.cluster_queue if counted_in else ""
+
+
+def _never_took_over(seen: Sighting) -> bool:
+    """Whether it is only an elastic job's request to grow. The job's current slice has the record of that time."""
+    if not replaced_name(seen.obj) or seen.job:
+        return False
+    ran_before = "accumulatedPastExecutionTimeSeconds" in (seen.obj.get("status") or {})
+    return not (ran_before or is_condition_true(seen.obj, ADMITTED))
 
 
 def _is_news(old: ObjectRecord | None, new: ObjectRecord) -> bool:

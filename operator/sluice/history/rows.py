@@ -6,7 +6,7 @@ Records arrive twice, from both replicas, and out of order after an outage. Merg
 from itertools import pairwise
 from typing import NamedTuple
 
-from sluice.api.history import Attempt, HistoryRecord
+from sluice.api.history import Attempt, HistoryRecord, SmallerSize
 from sluice.text import printable
 
 _SAME_ERA = 60.0  # seconds within which resource versions decide which sighting is newer
@@ -92,10 +92,16 @@ def merged(one: Row, other: Row) -> Row:
 
 def _merged_attempts(record: HistoryRecord, others: list[Attempt], seen_at: float) -> list[Attempt]:
     best: dict[tuple[float, int], Attempt] = {}
+    sizes: dict[tuple[float, int], list[SmallerSize]] = {}
     for attempt in (*record.attempts, *others):
         key = attempt.started, attempt.earlier_evictions
         if key not in best or (attempt.reason and not best[key].reason):
             best[key] = attempt
+        sizes.setdefault(key, []).extend(attempt.shrunk or ())
+    for key, seen in sizes.items():
+        # Within one attempt the size only falls, and each counts from when it was first seen.
+        first = {sum(size.counts.values()): size for size in sorted(seen, key=lambda size: -size.since)}
+        best[key].shrunk = [first[total] for total in sorted(first, reverse=True)] or None
     attempts = [best[key] for key in sorted(best)]
     # An attempt whose end was not seen lasted at most until the next thing that was.
     for attempt, following in pairwise(attempts):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
+from sluice.api.conditions import QUOTA_RESERVED
 from sluice.api.visibility import Estimate, PodSetSummary
 from sluice.api.workload import Workload
 from sluice.scheduler.nodes.cache import NodeCache
@@ -48,6 +49,15 @@ def note_unschedulable(answer: Estimate, pods: Sequence[PodRecord]) -> PodRecord
             answer.message = f"holds its quota, but kube-scheduler finds no node for {which}: {message}"
             return pod
     return None
+
+
+def growth_note(pending: Obj) -> str:
+    """Describes the slice with which an elastic job asks for more pods."""
+    pods = counted(sum(each.get("count", 1) for each in pending["spec"]["podSets"]), "pod")
+    why = find_condition(pending, QUOTA_RESERVED).get("message")
+    return f"It waits to grow to {pods}, as workload/{pending['metadata']['name']}" + (
+        f": {why}." if why else "."
+    )
 
 
 def remedies(pod: PodRecord, nodes: NodeCache | None, *, node_fit: bool) -> Iterator[str]:

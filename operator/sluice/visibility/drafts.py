@@ -19,6 +19,7 @@ from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key
 from sluice.state.listers import Listers
 from sluice.state.owner_index import OwnerIndex
+from sluice.state.slices import Chain, SliceIndex
 from sluice.state.tracked_workload import TrackedWorkload
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import ObjectRecord, PodRecord
@@ -33,10 +34,19 @@ class _OverlayStore(Store):
         return super().get(resource, key) or self._below.get(resource, key)
 
 
+class _OverlaySlices(SliceIndex):
+    def __init__(self, below: SliceIndex) -> None:
+        super().__init__()
+        self._below = below
+
+    def chain(self, key: Key) -> Chain | None:
+        return super().chain(key) or self._below.chain(key)
+
+
 class _OverlayIndex(OwnerIndex):
     def __init__(self, store: Store, below: OwnerIndex) -> None:
         super().__init__(store)
-        self._below = below
+        self._below, self.slices = below, _OverlaySlices(below.slices)
 
     def of(self, key: Key) -> tuple[list[tuple[Resource, ObjectRecord]], list[PodRecord]]:
         (owners, pods), (stored_owners, stored_pods) = super().of(key), self._below.of(key)

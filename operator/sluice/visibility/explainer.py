@@ -259,6 +259,8 @@ class Explainer:
         if answer.state == "Admitted" and (pod := admitted.note_unschedulable(answer, view.work.pods)):
             nodes = None if self._forbidden else self.snapshot.nodes
             answer.advice = list(admitted.remedies(pod, nodes, node_fit=view.may_be_placed))
+        if view.job and view.chain and view.chain.pending:
+            answer.notes.append(admitted.growth_note(view.slice_named(view.chain.pending[0]).obj))
         if answer.state != "Waiting":
             return answer
         if self._is_blind(view.may_be_placed):

@@ -46,7 +46,7 @@ class SyncCache:
         """Caches only a pending Workload that depends on nothing but its own objects and those that `begin` checks."""
         info = cluster.workload_sync.get(view.key).info
         only_queues = all(resource in queue_sync.RESOURCES for resource, _ in view.dependencies)
-        if info and only_queues and not view.may_be_placed:
+        if info and only_queues and not (view.may_be_placed or view.replaces):
             self._kept[view.key] = _CacheEntry(_versions(cluster, view.key), info)
 
 

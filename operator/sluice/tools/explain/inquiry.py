@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence, Set
 from pathlib import Path
 from typing import TypeVar
 
+from sluice.api import keys
 from sluice.api import visibility as api
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
@@ -20,6 +21,7 @@ from sluice.api.resources import (
 )
 from sluice.api.visibility import NO_RIGHTS, Estimate, EstimateQuery, Eviction, Explanation
 from sluice.errors import UserError, as_user_error
+from sluice.jobs.elastic import asks_to_be_elastic
 from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS
 from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import Client, if_allowed, list_all
@@ -32,7 +34,7 @@ from sluice.tools.explain.local import FOR_MANY, FOR_ONE, local_explainer
 from sluice.tools.explain.targets import representative
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import pod_groups_named_in
-from sluice.translate.records import ObjectRecord, find_condition, key_of, true_condition
+from sluice.translate.records import ObjectRecord, find_condition, key_of, labels_of, true_condition
 from sluice.visibility import stored, sweeps
 from sluice.visibility.explainer import Draft, Effort, Explainer, describe_forbidden, not_queued
 from sluice.visibility.targets import parse_target, workload_key
@@ -156,6 +158,12 @@ class Inquiry:
         cluster, key = await self._copy(), key_of(obj)
         if resource in cluster.store.resources:
             cluster.store.observe(resource, obj)
+        if asks_to_be_elastic(obj):  # Only its slices tell which of them stands for it.
+            own = f"{keys.JOB_UID}={labels_of(obj).get(keys.JOB_UID, obj['metadata']['uid'])}"
+            for each in (
+                await if_allowed(list_all(self._client, WORKLOADS, key.namespace, labelSelector=own)) or ()
+            ):
+                cluster.store.observe(WORKLOADS, each)
         if (
             name := workload_key(cluster.store, resource, key)
         ) is None and resource is not LEADER_WORKER_SETS:

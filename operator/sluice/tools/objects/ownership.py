@@ -10,6 +10,7 @@ from sluice.errors import UserError
 from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import Client, if_allowed
 from sluice.kube.discovery import Discovery
+from sluice.state.slices import without_other_slices
 from sluice.tools.objects.metadata import owner_uids, owners_of
 from sluice.translate.records import annotation_or_label, labels_of
 
@@ -123,7 +124,7 @@ class OwnerResolver:
             return [each for each in among if each["metadata"]["uid"] == uid]
         for uids in ({uid}, await self._ancestors(obj)):
             if found := [each for each in among if uids & owner_uids([each])]:
-                return found
+                return without_other_slices(found)
         suspendable = "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj) and not is_sweep(obj)
         if not (prebuilt or suspendable) and (found := _of_pod_groups(pod_groups_named_in(obj), among)):
             return found

@@ -12,6 +12,7 @@ from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORK
 from sluice.errors import UserError
 from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import ApiError, Client, list_all
+from sluice.state.slices import REPLACED
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
 from sluice.translate.records import find_condition, is_condition_true, phase_of, true_condition
@@ -130,7 +131,8 @@ class Waiter:
     async def _read(self) -> list[Obj]:
         metadata = self._obj["metadata"]
         namespace = metadata.get("namespace", "")
-        if self._workload and (workload := await self._client.get(WORKLOADS, namespace, self._workload)):
+        workload = await self._client.get(WORKLOADS, namespace, self._workload) if self._workload else None
+        if workload and true_condition(workload, "Finished").get("reason") != REPLACED:
             return [workload]
         obj = await self._current()
         if self._is_kueue_kind:

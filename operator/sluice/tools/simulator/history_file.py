@@ -66,11 +66,17 @@ def _job(record: HistoryRecord, since: float, now: float) -> TraceJob | str:
         return "no pods"
     run_time, limit = _run_time(record, now), record.time_limit_seconds
     done = max(0.0, since - record.attempts[-1].started) if record.attempts else 0.0
+    # A replayed job keeps one size, so elastic work that shrank gets the size that uses as much.
+    pod_sets = [
+        s.model_copy(update={"count": max(1, round(record.mean_count(s, now)))})
+        for s in record.pod_sets
+        if s.count
+    ]
     return TraceJob(
         f"{record.namespace}/{record.job.partition('/')[2] or record.workload}",
         max(record.submitted, since),
         run_time and max(0.0, run_time - done),
-        tuple(_pod_set(record.namespace, each) for each in record.pod_sets if each.count),
+        tuple(_pod_set(record.namespace, each) for each in pod_sets),
         limit=limit and max(1.0, limit - done),
         queue=record.local_queue,
         namespace=record.namespace,
