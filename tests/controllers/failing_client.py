@@ -73,7 +73,7 @@ class FailingClient:
                 raise ApiError(409, "Conflict", "the object has been modified")
             return self._save(resource, merged(old, patch))
 
-    async def delete(self, resource, namespace, name, uid):
+    async def delete(self, resource, namespace, name, uid, foreground=False):
         async with self._request(f"delete {resource.kind} {name}"):
             return self._objects.pop((resource, (namespace, name)))
 
