@@ -19,6 +19,8 @@ DEFAULTS = {
 # Sluice always behaves as Kueue does with these values.
 _FIXED = {
     "AssignQueueLabelsForPods": True,
+    "ElasticJobsViaWorkloadSlices": True,
+    "ElasticJobsViaWorkloadSlicesWithTAS": True,
     "FlavorFungibility": True,
     "KueueDRAIntegration": True,
     "MetricsForCohorts": True,

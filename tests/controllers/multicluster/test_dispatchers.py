@@ -6,7 +6,7 @@ from sluice.api import multikueue
 from sluice.api.visibility import Explanation
 from sluice.config_file import parse_configuration
 from sluice.controllers.multicluster.answers import answer_of
-from sluice.controllers.multicluster.view import Answer
+from sluice.controllers.multicluster.view import StartEstimate
 from sluice.errors import UserError
 from sluice.tools.explain.text import as_text
 from sluice.visibility import stored
@@ -28,7 +28,7 @@ def says(seconds=None, **fields):
     return replace(EMPTY, answer=answer_of(found, NOW))
 
 
-KUEUE = replace(EMPTY, answer=Answer(NOW, "gives no estimate"))
+KUEUE = replace(EMPTY, answer=StartEstimate(NOW, "gives no estimate"))
 PREEMPTS, NEVER = says(0, preempts=["other/secret"]), says(can_never_fit=True)
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from sluice.api import keys
-from sluice.controllers.multicluster.view import Refusal, WorkerView
+from sluice.controllers.multicluster.view import WorkerRefusal, WorkerView
 from tests.clocks import NOW
 from tests.controllers.multicluster.scenes import EMPTY, Dispatch, lost
 from tests.controllers.workload.harness import ago, deleted, having
@@ -145,7 +145,7 @@ def test_a_second_run_takes_back_nothing_that_the_api_server_holds_fixed():
 
 
 def test_a_refusal_is_reported_and_the_work_goes_elsewhere():
-    refusing = replace(EMPTY, refusal=Refusal("no such namespace", NOW + 5))
+    refusing = replace(EMPTY, refusal=WorkerRefusal("no such namespace", NOW + 5))
     assert Dispatch(on="a").verdict(a=refusing) == ("Retry", "The worker a refuses it: no such namespace")
     assert Dispatch(nominated="a").on_worker("a", a=refusing) == []
     assert Dispatch().nominates(a=refusing, b=EMPTY) == ["b"]

@@ -8,7 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.resources import WORKLOADS
 from sluice.api.visibility import DryRunRequest, Explanation
-from sluice.controllers.multicluster.view import Answer
+from sluice.controllers.multicluster.view import StartEstimate
 from sluice.kube.client import ApiError, Client
 from sluice.kube.read_api import ReadApi, UnavailableError
 from sluice.text import counted
@@ -18,12 +18,12 @@ _TIMEOUT = 10.0  # seconds
 _SOONEST, _LATEST = 5.0, 120.0  # seconds between two questions
 
 
-def ask_again_at(answer: Answer, reserved_at: float) -> float:
+def ask_again_at(answer: StartEstimate, reserved_at: float) -> float:
     """A burst gets the same answer for all its work, so new work asks again soon, and old work seldom."""
     return answer.asked_at + min(max(_SOONEST, (answer.asked_at - reserved_at) / 4), _LATEST)
 
 
-async def ask(client: Client, copy: Obj, now: float, *, stored: bool) -> Answer:
+async def ask(client: Client, copy: Obj, now: float, *, stored: bool) -> StartEstimate:
     """Unless the worker has `stored` the copy of the Workload, this is a dry run, which changes nothing there."""
     api, (namespace, name) = ReadApi(client), key_of(copy)
     try:
@@ -41,19 +41,21 @@ async def ask(client: Client, copy: Obj, now: float, *, stored: bool) -> Answer:
         cause = causes.get(error.cause.status, "its read API fails")
     except (ApiError, TimeoutError, ValidationError, LookupError):
         cause = "its read API does not answer"
-    return Answer(now, f"gives no estimate: {cause}")
+    return StartEstimate(now, f"gives no estimate: {cause}")
 
 
-def answer_of(found: Explanation, now: float) -> Answer:
+def answer_of(found: Explanation, now: float) -> StartEstimate:
     """Leaves out the explanation's message, which may name the work of other namespaces."""
     if found.state in ("Reserved", "Admitted"):
-        return Answer(now, "has room for it now", now)
+        return StartEstimate(now, "has room for it now", now)
     if found.starts_in_seconds == 0:
         by = f", by preempting {counted(len(found.preempts), 'workload')}" if found.preempts else ""
-        return Answer(now, f"would start it now{by}", now, preempts=bool(found.preempts))
+        return StartEstimate(now, f"would start it now{by}", now, preempts=bool(found.preempts))
     if found.starts_in_seconds:
         starts_at = now + found.starts_in_seconds
-        return Answer(now, f"would start it at about {timestamp(starts_at)}", starts_at, bool(found.preempts))
+        return StartEstimate(
+            now, f"would start it at about {timestamp(starts_at)}", starts_at, bool(found.preempts)
+        )
     if found.can_never_fit or found.reason == "Misconfigured":
-        return Answer(now, f"would never start it ({found.reason})", never=True)
-    return Answer(now, f"cannot tell when it would start ({found.reason})")
+        return StartEstimate(now, f"would never start it ({found.reason})", never=True)
+    return StartEstimate(now, f"cannot tell when it would start ({found.reason})")

@@ -17,7 +17,7 @@ from sluice.api.writes import Create
 from sluice.clock import Clock
 from sluice.controllers.driver import Action, Reconciler
 from sluice.controllers.multicluster import answers, worker_plan
-from sluice.controllers.multicluster.view import Answer, DispatchView, Refusal, WorkerView
+from sluice.controllers.multicluster.view import DispatchView, StartEstimate, WorkerRefusal, WorkerView
 from sluice.jobs.integration import Integration
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError, Client
@@ -32,7 +32,7 @@ _REFUSED_FOR = 15.0  # seconds until a worker is offered work again that it has 
 _NAME_TAKEN_RETRY = 1.0  # seconds
 
 
-class Manager(Protocol):
+class Dispatches(Protocol):
     """What a connection needs of the manager's side."""
 
     settings: MultiKueue
@@ -45,8 +45,10 @@ class Manager(Protocol):
     def changed_on_worker(self, key: Key) -> None: ...
 
 
-class Connection(Reconciler[Key, Action]):
-    def __init__(self, name: str, client: Client, kinds: Collection[Integration], manager: Manager) -> None:
+class WorkerConnection(Reconciler[Key, Action]):
+    def __init__(
+        self, name: str, client: Client, kinds: Collection[Integration], manager: Dispatches
+    ) -> None:
         """`kinds` are the kinds of work that the worker lets this manager list."""
         self.name, self._manager, self._origin = name, manager, manager.settings.origin
         self._integrations: Mapping[Resource, Integration] = {each.resource: each for each in kinds}
@@ -60,8 +62,10 @@ class Connection(Reconciler[Key, Action]):
         )
         self.failure: asyncio.Future[ApiError] = asyncio.get_running_loop().create_future()
         self._copies: dict[Key, set[tuple[Resource, Key]]] = {}  # by Workload
-        self._refusals: dict[Key, Refusal] = {}
-        self._answers: dict[Key, tuple[str, Answer]] = {}  # each with the time of the reservation it is about
+        self._refusals: dict[Key, WorkerRefusal] = {}
+        self._answers: dict[
+            Key, tuple[str, StartEstimate]
+        ] = {}  # each with the time of the reservation it is about
         self.store.on_change.append(self._on_change)
 
     def _read(self, resource: Resource, obj: Obj) -> ObjectRecord:
@@ -166,7 +170,7 @@ class Connection(Reconciler[Key, Action]):
         except ApiError as error:
             if not creates or error.transient or running:
                 raise
-            self._refusals[key] = Refusal(str(error), self.clock.now() + _REFUSED_FOR)
+            self._refusals[key] = WorkerRefusal(str(error), self.clock.now() + _REFUSED_FOR)
             self._manager.changed_on_worker(key)
             return False
         return done
@@ -182,7 +186,11 @@ class Connection(Reconciler[Key, Action]):
 
 class _CopyReflector(Reflector):
     def __init__(
-        self, connection: Connection, resource: Resource, selector: str, failed: Callable[[ApiError], None]
+        self,
+        connection: WorkerConnection,
+        resource: Resource,
+        selector: str,
+        failed: Callable[[ApiError], None],
     ) -> None:
         super().__init__(connection.client.api, resource, label_selector=selector, clock=connection.clock)
         self._store, self._failed = connection.store, failed

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sluice.api import multikueue
 from sluice.api.conditions import QUOTA_RESERVED, seconds
 from sluice.api.config import MultiKueue
-from sluice.controllers.multicluster.view import Answer, DispatchView
+from sluice.controllers.multicluster.view import DispatchView, StartEstimate
 from sluice.translate.records import find_condition
 
 ROUND = 300.0  # seconds between two steps of the incremental dispatcher, as in Kueue
@@ -83,7 +83,7 @@ def _earliest_start(view: DispatchView, now: float, seen_at: float) -> Nominatio
     return Nomination([best])
 
 
-def _wait(answer: Answer, now: float) -> float:
+def _wait(answer: StartEstimate, now: float) -> float:
     """It is 0 only if the worker said that the work would start at once."""
     if answer.starts_at is None:
         return math.inf

@@ -26,7 +26,7 @@ from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, is_condition_true
 
 
-class Answer(NamedTuple):
+class StartEstimate(NamedTuple):
     """What a worker's read API has said about when the work would start. Times are seconds since the epoch."""
 
     asked_at: float
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
     never: bool = False
 
 
-class Refusal(NamedTuple):
+class WorkerRefusal(NamedTuple):
     """A worker has refused a copy, and is not offered the work again for a while."""
 
     message: str
@@ -52,8 +52,8 @@ class WorkerView:
     lost_since: float | None = None
     workload: Obj | None = None  # the copy of the Workload
     jobs: Sequence[tuple[Resource, Obj]] = ()  # the copies of the job, or of the pods
-    refusal: Refusal | None = None
-    answer: Answer | None = None
+    refusal: WorkerRefusal | None = None
+    answer: StartEstimate | None = None
 
     @property
     def usable(self) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from sluice.api import keys, multikueue
 from sluice.api.multikueue import ClusterSource
 from sluice.api.resources import SECRETS, WORKLOADS, Resource, is_path_segment
-from sluice.controllers.multicluster.connection import Connection, Manager
+from sluice.controllers.multicluster.connection import Dispatches, WorkerConnection
 from sluice.errors import UserError
 from sluice.jobs import registry
 from sluice.jobs.integration import Integration
@@ -38,12 +38,12 @@ class Worker:
         source: ClusterSource,
         state: ClusterState,
         client: Client,
-        manager: Manager,
+        manager: Dispatches,
         changed: Callable[[], None],
     ) -> None:
         self.name, self.source = name, source
         self._state, self._client, self._manager, self._changed = state, client, manager, changed
-        self.connection: Connection | None = None  # It is set only while its store is synced.
+        self.connection: WorkerConnection | None = None  # It is set only while its store is synced.
         self.verdict: Cause | None = None  # None until the first try to connect has ended
 
     async def run(self) -> None:
@@ -93,7 +93,9 @@ class Worker:
         async with Client(credentials) as client, asyncio.TaskGroup() as tasks:
             await self._probe(client, WORKLOADS)
             kinds = [each for each in self._kinds() if await self._lists(client, each.resource)]
-            connection = Connection(self.name, client.guarded(self._client.may_write), kinds, self._manager)
+            connection = WorkerConnection(
+                self.name, client.guarded(self._client.may_write), kinds, self._manager
+            )
             children = [tasks.create_task(connection.watch()), tasks.create_task(self._serve(connection))]
             try:
                 await self._monitor(connection, kubeconfig)
@@ -102,13 +104,13 @@ class Worker:
                 for child in children:
                     child.cancel()
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _serve(self, connection: WorkerConnection) -> None:
         await connection.store.synced.wait()
         self.connection = connection
         self._conclude(CONNECTED)
         await connection.run()
 
-    async def _monitor(self, connection: Connection, kubeconfig: bytes) -> None:
+    async def _monitor(self, connection: WorkerConnection, kubeconfig: bytes) -> None:
         client, polls = connection.client.api, 0
         while not connection.store.rewound.is_set():
             await asyncio.wait([connection.failure], timeout=_POLL)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sluice.api.base import Model
 from sluice.tools.simulator.groups import SizeClasses, Teams, in_units
-from sluice.tools.simulator.run import Attempt, JobOutcome
+from sluice.tools.simulator.run import JobOutcome, SimulatedAttempt
 from sluice.tools.simulator.scenario import Scenario
 from sluice.tools.simulator.trace import Trace
 
@@ -133,7 +133,7 @@ def report(
     )
 
 
-def _work(attempts: Iterable[Attempt], unit: int = 1, until: float = math.inf) -> dict[str, float]:
+def _work(attempts: Iterable[SimulatedAttempt], unit: int = 1, until: float = math.inf) -> dict[str, float]:
     """Returns amount times time, by resource. `unit` is that of the time, in seconds."""
     work = defaultdict[str, float](float)
     for attempt in attempts:

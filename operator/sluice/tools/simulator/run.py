@@ -14,7 +14,7 @@ from sluice.tools.simulator.scenario import Scenario
 from sluice.tools.simulator.trace import TraceJob
 
 
-class Attempt(NamedTuple):
+class SimulatedAttempt(NamedTuple):
     queued: float
     start: float
     end: float
@@ -27,7 +27,7 @@ class Attempt(NamedTuple):
 class JobOutcome:
     job: TraceJob
     workload: WorkloadInfo | None  # None if the scenario has no queue for it
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[SimulatedAttempt] = field(default_factory=list)
     still_pending: tuple[str, str] | None = None  # the reason and message, if it never ended
     waited_until: float = math.inf  # when such a job was withdrawn, or the replay ended
     saved: float = 0.0  # the seconds of work that its checkpoints have kept from earlier attempts
@@ -91,10 +91,10 @@ def play(
         usage = _usage(began.workload, began.admission)
         if (saved_at := checkpoints.pop(key, None)) is not None and preempted:
             # The part up to its last checkpoint counts as an attempt that was not lost.
-            outcome.attempts.append(Attempt(outcome.last_queued, began.at, saved_at, usage, False))
+            outcome.attempts.append(SimulatedAttempt(outcome.last_queued, began.at, saved_at, usage, False))
             outcome.saved += saved_at - began.at
             began = began._replace(at=saved_at)
-        outcome.attempts.append(Attempt(outcome.last_queued, began.at, at, usage, preempted, moved))
+        outcome.attempts.append(SimulatedAttempt(outcome.last_queued, began.at, at, usage, preempted, moved))
 
     for workload, job in found:
         if job.withdrawn_at is not None:
