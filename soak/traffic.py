@@ -160,7 +160,7 @@ class Traffic:
         common = {"queue": LONG, "namespace": NAMESPACE, "cpu": _LONG_CPU}
 
         async def run_for(pod, seconds):
-            while (await self._get(pod))["spec"].get("schedulingGates"):  # noqa: ASYNC110
+            while (now := await self._get(pod)) and now["spec"].get("schedulingGates"):  # noqa: ASYNC110
                 await asyncio.sleep(0.5)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), seconds)
