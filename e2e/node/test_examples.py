@@ -1,6 +1,7 @@
 """The examples, as they are written. Those under frameworks/ need other projects' controllers."""
 
 from collections import Counter
+from datetime import date
 
 import pytest
 
@@ -23,6 +24,7 @@ OUTCOMES = {
     "groups/pod-group.yaml": ("queues.yaml", {"Ready": 3}),
     "groups/serving-group.yaml": ("queues.yaml", {"Ready": 1}),
     "groups/statefulset.yaml": ("queues.yaml", {"Ready": 2}),
+    "lifecycle/elastic-job.yaml": ("queues.yaml", {"Ready": 2}),
     "lifecycle/execution-time.yaml": ("queues.yaml", {"Ready": 1}),
     "lifecycle/never-ready.yaml": ("queues.yaml", {"Running": 1}),
     "lifecycle/partial-admission.yaml": ("queues.yaml", {"Ready": 3}),
@@ -32,6 +34,7 @@ OUTCOMES = {
 }
 QUEUES = [
     "backfill.yaml",
+    "defragmentation.yaml",
     "sharing/admission-fair-sharing.yaml",
     "sharing/cohort.yaml",
     "sharing/fair-sharing.yaml",
@@ -87,6 +90,7 @@ def test_every_example_is_run():
     elsewhere = ("config", "frameworks", "multikueue", "simulation", "tutorial")
     names = {str(path.relative_to(examples.DIRECTORY)) for path in examples.DIRECTORY.rglob("*.yaml")}
     below = {"first-jobs.yaml", "lifecycle/drain.yaml", "approval-check.yaml", "budgets.yaml"}
+    below.add("node-reservations.yaml")
     run = {*OUTCOMES, *(first for first, _ in OUTCOMES.values()), *QUEUES, *below}
     assert {name for name in names if not name.startswith(elsewhere)} <= run
 
@@ -116,6 +120,15 @@ def test_the_budgets_fit_their_queue(cluster):
     apply(cluster, "queues.yaml", "budgets.yaml")
     eventually(
         lambda: {condition(b, "Exhausted")["reason"] for b in cluster.list("Budget")}, {"WithinLimits"}
+    )
+
+
+def test_the_reservations_find_none_of_their_nodes_here(cluster):
+    text = (examples.DIRECTORY / "node-reservations.yaml").read_text()
+    cluster.apply(text.replace("2030-", f"{date.today().year + 2}-"))
+    eventually(
+        lambda: [condition(each, "Accepted")["reason"] for each in cluster.list("NodeReservation")],
+        ["NoMatchingNodes"] * 2,
     )
 
 
