@@ -57,6 +57,13 @@ def test_the_node_that_is_chosen(usual, a, b, demand, expected):
     assert where(with_free(usual, a=a, b=b), demand) == expected
 
 
+def test_a_rare_size_is_no_reason_to_keep_a_nearly_empty_node_in_use():
+    cache = with_free((4, 1), a=(32, 2), b=(56, 7))
+    for index in range(10):
+        put(cache, f"pair-{index}", "elsewhere", 4, 2)
+    assert where(cache, pods(1, 4, 1)) == {"a": 1}
+
+
 def test_work_without_devices_still_prefers_nodes_without_them():
     cache = with_free((4, 1), a=(8, 0))
     cache.set_node("plain", node("plain", 64))

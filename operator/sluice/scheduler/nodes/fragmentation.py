@@ -14,7 +14,7 @@ from sluice.scheduler.types import Amounts
 _MOST_SHAPES = 32
 _MOST_DEVICES = 16  # A pod weighs as much as it has devices, up to this. Some resources are counted in bytes.
 # Work that needs a whole node may be waiting because there is none, so it counts even if none of it runs.
-_WHOLE_NODE_SHARE = 1 / 16
+_WHOLE_NODE_SHARE = 1 / 4
 _MOST_REMEMBERED, _MOST_POD_SETS = 20_000, 256  # scores that one mix keeps, and for how many kinds of pod set
 
 
@@ -55,12 +55,9 @@ class PodMix:
             self._growths = {}
         return self._growths.setdefault((requests, count), Growths(self, requests, count))
 
-    def unusable(self, cpu: int, memory: int, free: Mapping[str, int], untouched: bool) -> float:
-        """Returns the sum, over the mix, of the `free` devices that are of no use to a pod because it does not fit.
-
-        `untouched` says that none of the node's devices is in use.
-        """
-        result = 0.0
+    def unusable(self, cpu: int, memory: int, free: Mapping[str, int], installed: Amounts) -> float:
+        """Returns the sum, over the mix, of the `free` devices that are of no use to a pod because it does not fit."""
+        result, untouched, most = 0.0, tuple(free.items()) == installed, dict(installed)
         for devices, shapes in self._shapes.items():
             if (count := min([free.get(name, 0) for name, _ in devices])) <= 0:
                 continue
@@ -72,7 +69,9 @@ class PodMix:
                 # A pod may leave a used node one device short of the next. That is no reason to start on this one.
                 result -= (total - refused) * (fewest_devices(devices) - 1)
             else:
-                result += count * total * _WHOLE_NODE_SHARE
+                # The emptier a node is, the sooner it is whole again. So its further free devices count for less.
+                emptiness = count / min([most[name] for name, _ in devices])
+                result += count * total * _WHOLE_NODE_SHARE * (2 - emptiness)
         return result
 
 
@@ -109,4 +108,4 @@ class Growths(dict[Room | None, float]):
         taken = self._requests.get
         free = {name: amount - pods * taken(name, 0) for name, amount in room.devices}
         cpu, memory = room.cpu - pods * taken("cpu", 0), room.memory - pods * taken("memory", 0)
-        return self._mix.unusable(cpu, memory, free, tuple(free.items()) == room.installed)
+        return self._mix.unusable(cpu, memory, free, room.installed)
