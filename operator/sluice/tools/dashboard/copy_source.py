@@ -60,11 +60,13 @@ class CopySource:
         self.settled.set()
 
     async def _run(self) -> None:
-        while not self._closed:
+        while True:
             try:
                 await self._follow()
             except Exception as error:
                 self._state = _first(error)
+            if self._closed:  # The pause would keep a command from exiting.
+                return
             self.settled.set()
             await asyncio.sleep(_AFTER_OUTAGE if isinstance(self._state, ApiError) else _AFTER_REFUSAL)
 
