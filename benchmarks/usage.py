@@ -14,10 +14,11 @@ import uvloop
 
 from benchmarks.rig import rig
 from benchmarks.targets import Targets
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.resources import USAGE_TOTALS
 from sluice.api.visibility import USAGES
 from sluice.kube.client import ApiError
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.types import FlavorResource
 from sluice.state.accounting.charges import ChargeChange
 from sluice.state.accounting.rows import Account

@@ -22,9 +22,10 @@ from e2e.support.relay import relayed
 from e2e.support.tenant import RBAC, binding, chart_rules, grant, signed_in, token_of
 from e2e.support.usage_totals import usage_total
 from e2e.support.waits import eventually
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.usage import PRICES
 from sluice.api.visibility import GROUP as READ_API
+from sluice.scheduler.quantity import millis
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 HOUR = {"kueue.x-k8s.io/max-exec-time-seconds": "3600"}

@@ -9,9 +9,10 @@ import pytest
 from e2e.support import builders
 from sluice.api.budget import Budget
 from sluice.api.config import Configuration
-from sluice.api.periods import HOUR, Calendar, millis
+from sluice.api.periods import HOUR, Calendar
 from sluice.api.validation import problems
 from sluice.controllers.core.budgets import BudgetReconciler
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
 from sluice.state.accounting import rows

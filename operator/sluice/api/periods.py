@@ -4,6 +4,8 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from sluice.scheduler.quantity import millis
+
 HOUR = 3_600_000
 
 
@@ -14,10 +16,6 @@ class Period(NamedTuple):
     @property
     def middle(self) -> int:
         return (self.start + self.end) // 2
-
-
-def millis(seconds: float) -> int:
-    return round(seconds * 1000)
 
 
 def time_zone(name: str) -> tzinfo:

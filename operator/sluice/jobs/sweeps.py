@@ -4,7 +4,7 @@ The user asks with an annotation, but it is the marked template that makes a Job
 its pods are gated, so no edit of the annotation can free a Job from its quota.
 """
 
-from sluice.api import keys
+from sluice.api import keys, multikueue
 from sluice.api.base import Obj
 from sluice.api.frameworks import value_at
 from sluice.api.resources import JOBS, PODS
@@ -17,7 +17,7 @@ PARENT = "batch/job"  # The value of SUSPENDING_PARENT on a sweep's template and
 QUEUE_LABELS = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
 
 _EXCLUDED_ON_JOB = {
-    "kueue.x-k8s.io/elastic-job": "which resizes one Workload: a sweep can be resized without it",
+    keys.ELASTIC: "which resizes one Workload: a sweep can be resized without it",
     keys.MIN_PARALLELISM: "since a sweep already starts with as many pods as fit",
     keys.PREBUILT_WORKLOAD: "which is one Workload for the whole Job",
     keys.ADMISSION_GATED_BY: "which holds one Workload: create the Job suspended instead",
@@ -27,7 +27,6 @@ _EXCLUDED_ON_PODS = {
     keys.GROUP_NAME: "since a pod group starts its pods together",
     keys.PREBUILT_WORKLOAD: "which would give all its pods one Workload",
 }
-_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 # Evictions that the pod brought on itself. Its replacement would meet the same end, for ever.
 _FAILURES = ("WorkloadEvictedDueToDeactivatedDueTo", "WorkloadEvictedDueToPodsReadyTimeout")
 
@@ -60,7 +59,7 @@ def requested(job: Obj) -> bool:
         for other, why in excluded.items():
             if annotation_or_label(part, other).lower() not in ("", "false"):
                 raise ValueError(f"{key} cannot be combined with {other}, {why}")
-    if job["spec"].get("managedBy") == _MULTIKUEUE:
+    if job["spec"].get("managedBy") == multikueue.CONTROLLER:
         raise ValueError(
             f"{key} cannot be combined with MultiKueue, which sends whole Jobs to other clusters"
         )

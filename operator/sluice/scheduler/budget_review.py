@@ -4,13 +4,14 @@ It judges whole equivalence classes, whenever a budget's work or figures have ch
 is never woken, so it blocks nobody and preempts nobody. Within a pass, the cycle checks each workload again.
 """
 
-from sluice.scheduler.cache.budgets.meter import BudgetMeter, millis
+from sluice.scheduler.cache.budgets.meter import BudgetMeter
 from sluice.scheduler.cache.budgets.registry import cost_of
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
 from sluice.scheduler.decisions import Drain
 from sluice.scheduler.heap import Timers
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.queue.manager import QueueManager
 from sluice.scheduler.workload_events import WorkloadEvents
 

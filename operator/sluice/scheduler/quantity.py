@@ -48,3 +48,7 @@ def format_use(resource: str, use: int) -> str:
     seconds = use / (1000 * hourly_unit(resource)[1])
     size, unit = (3600, "h") if seconds >= 3600 else (60, "m") if seconds >= 600 else (1, "s")
     return f"{seconds / size:.2f}".rstrip("0").removesuffix(".") + unit
+
+
+def millis(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -7,7 +7,6 @@ from typing import Self
 
 from sluice.scheduler import spare_pods, types
 from sluice.scheduler.allowance import StepAllowance
-from sluice.scheduler.cache.budgets.meter import millis
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
 from sluice.scheduler.cache.records import AdmittedWorkload, CohortError
@@ -35,6 +34,7 @@ from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.nodes.booking import ReservedNodes
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import AssumedPod
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.reservation_review import ReservationReview
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.snapshot import Snapshot

@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection
 
 from sluice.api import conditions
 from sluice.api.budget import Budget
-from sluice.api.periods import millis
 from sluice.api.resources import BUDGETS, CLUSTER_QUEUES, COHORTS
 from sluice.api.validation import problems
 from sluice.clock import Clock
 from sluice.kube.store import Change, Store
 from sluice.scheduler.heap import Timers
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import BudgetInfo, BudgetUse

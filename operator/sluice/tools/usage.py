@@ -1,13 +1,14 @@
 """Asks the read API for usage, or reads the stored totals where that does not answer."""
 
 from sluice.api.conditions import timestamp
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.resources import FLAVORS, USAGE_TOTALS
 from sluice.api.visibility import UsageList, UsageQuery
 from sluice.clock import REAL_CLOCK
 from sluice.errors import UserError
 from sluice.kube.client import Client, if_allowed, list_all
 from sluice.kube.read_api import ReadApi, UnavailableError
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import finish
 from sluice.state.accounting.charges import Charges
 from sluice.state.accounting.report import Report

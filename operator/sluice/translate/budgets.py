@@ -6,9 +6,9 @@ from fractions import Fraction
 
 from sluice.api import conditions
 from sluice.api.budget import Budget, BudgetPeriod
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.scalars import parse_span
-from sluice.scheduler.quantity import hourly_unit
+from sluice.scheduler.quantity import hourly_unit, millis
 from sluice.scheduler.types import BudgetInfo
 
 

@@ -2,8 +2,9 @@
 
 from sluice.api import conditions
 from sluice.api.node_reservation import NodeReservation
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.scalars import parse_span
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.types import NodeReservationInfo
 
 _LAST_YEAR = conditions.seconds("9999-01-01T00:00:00Z")  # Not every time zone can show its end.

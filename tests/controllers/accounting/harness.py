@@ -4,13 +4,14 @@ import copy
 import itertools
 
 from sluice.api.config import Usage
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.resources import USAGE_TOTALS
 from sluice.api.visibility import UsageQuery
 from sluice.api.writes import Create, Delete
 from sluice.controllers.accounting.batches import plan_batch
 from sluice.controllers.accounting.folding import plan_folding
 from sluice.kube.store import Store
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import FlavorResource
 from sluice.state.accounting import rows

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sluice.api.conditions import seconds
-from sluice.api.periods import millis
 from sluice.controllers.accounting import batches
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import FlavorResource
 from sluice.state.accounting import totals

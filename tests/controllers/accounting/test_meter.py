@@ -4,9 +4,9 @@ import pytest
 
 from e2e.support import builders
 from sluice.api import keys
-from sluice.api.periods import millis
 from sluice.api.resources import PODS
 from sluice.jobs import gates
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
 from sluice.state.accounting import rows

@@ -13,7 +13,6 @@ from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.dashboard import bars
 from sluice.tools.dashboard.overview import build_overview
 from sluice.tools.explain.cache import SyncCache
-from sluice.tools.objects.amounts import readable
 from sluice.visibility.preemptions import PreemptionHistory
 
 FIRST, LAST = Key("n", "w0"), Key("n", "w5")
@@ -90,14 +89,6 @@ def test_a_cycle_of_cohorts_hides_nothing():
         ("q", True),
         ("b", True),
     ]
-
-
-@pytest.mark.parametrize(
-    ("resource", "amount", "text"),
-    [("cpu", 0, "0"), ("cpu", 100_000, "100"), ("memory", 2**30, "1Gi"), ("memory", 3 * 2**29 + 1, "1.5Gi")],
-)
-def test_amounts_are_readable(resource, amount, text):
-    assert readable(resource, amount) == text
 
 
 def test_a_list_says_what_explain_says_of_each():

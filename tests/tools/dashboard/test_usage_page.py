@@ -9,10 +9,11 @@ import pytest
 
 from e2e.support.usage_totals import usage_total
 from sluice.api.config import Configuration
-from sluice.api.periods import HOUR, Calendar, millis
+from sluice.api.periods import HOUR, Calendar
 from sluice.api.resources import USAGE_TOTALS
 from sluice.api.visibility import BudgetLimit, BudgetPoint, BudgetUsage
 from sluice.kube.store import Store
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import finish
 from sluice.state.watched_kinds import readers
 from sluice.tools.cluster_copy import ClusterCopy

@@ -42,7 +42,6 @@ class SchedulerRunner:
             self._woken.clear()
             await self._sync_dirty()
             await self._sync_budgets()
-            self._state.usage.shed()
             self._state.quota_shares.sync()
             async for _ in time_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock):
                 pass

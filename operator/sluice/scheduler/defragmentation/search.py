@@ -25,6 +25,7 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.disruption_budgets import DisruptionBudgets
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
+from sluice.scheduler.nodes.room import is_device
 from sluice.scheduler.types import Amounts, FlavorInfo, Resources
 
 _MOST_TRIES = 8  # sets of moves for one workload, over all its flavors and pod counts
@@ -222,4 +223,4 @@ class _Candidates:
 def _size(movable: Movable) -> tuple[list[int], list[int]]:
     """Orders by the largest pod, and devices weigh most. Large pods are placed first, as they have least choice."""
     requests = [pod.shape.requests for pod in movable.pods.values()]
-    return max(([n for r, n in each if "/" in r], [n for _, n in each]) for each in requests)
+    return max(([n for r, n in each if is_device(r)], [n for _, n in each]) for each in requests)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, RESIZED
-from sluice.api.periods import millis
 from sluice.clock import Clock
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.types import AdmissionInfo, Reservation, WorkloadInfo
 from sluice.state.accounting.charges import ChargeChange, Usage
 from sluice.state.accounting.rows import Account

@@ -18,8 +18,9 @@ from pydantic import ValidationError
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.parse_errors import describe
-from sluice.api.periods import HOUR, Calendar, Period, millis
+from sluice.api.periods import HOUR, Calendar, Period
 from sluice.api.usage import Span, UsageTotalSpec
+from sluice.scheduler.quantity import millis
 from sluice.state.accounting import rows
 from sluice.state.accounting.rows import Account, Row
 from sluice.translate.records import MetadataRecord

@@ -4,10 +4,11 @@ import re
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from sluice.api.periods import HOUR, Calendar, Period, millis
+from sluice.api.periods import HOUR, Calendar, Period
 from sluice.api.scalars import parse_span
 from sluice.api.usage import Span
 from sluice.api.visibility import UsageQuery
+from sluice.scheduler.quantity import millis
 
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 _ZONES_APART = 26 * HOUR  # at the most

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
-from sluice.api.periods import Calendar, Period, millis
+from sluice.api.periods import Calendar, Period
 from sluice.api.resources import USAGE_TOTALS
 from sluice.clock import Clock
 from sluice.kube.store import Change, Store
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.steps import Steps, finish
 from sluice.state.accounting.charges import ChargeChange, Charges, integrate
 from sluice.state.accounting.rows import Account

@@ -1,12 +1,12 @@
 """Turns the feed into overviews. Each is worked out in a thread, on a ClusterCopy of its own."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator
 
 from sluice.api.config import Configuration
 from sluice.api.resources import CONFIG_MAPS
+from sluice.clock import wait_until_set
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.store import Store
@@ -45,9 +45,7 @@ class Refresher:
         took, loop = 0.0, asyncio.get_running_loop()
         while True:
             await asyncio.sleep(max(_SHORTEST_PAUSE, took))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(_LONGEST_PAUSE, 10 * took)):
-                    await self._feed.changed.wait()
+            await wait_until_set(self._feed.changed, max(_LONGEST_PAUSE, 10 * took))
             started, took = loop.time(), 0.0
             if self._feed.problem:
                 continue

@@ -8,6 +8,7 @@ import orjson
 from aiohttp import web
 
 from sluice.api.base import Obj
+from sluice.api.schema import DNS_LABEL
 from sluice.api.visibility import BudgetUsage, EstimateQuery, NodeUsageList, QueueTreeNode, RecentPreemption
 from sluice.scheduler.types import Key
 from sluice.tools.dashboard import budget_views, node_views, quota_views, work_views
@@ -19,7 +20,7 @@ from sluice.tools.dashboard.viewers import Viewers, bearer_token
 Query = Mapping[str, str]
 Route = Callable[[Viewer, Reading, Query], Awaitable[Obj | None]]
 
-_NAMESPACE = re.compile(r"([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?")
+_NAMESPACE = re.compile(f"({DNS_LABEL})?")
 _NO_TOKEN = "the request has no bearer token; open the dashboard through its authenticating proxy"
 _REFUSED = "the API server does not accept your token; reload the page to sign in again"
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from sluice.api.periods import Calendar, millis
+from sluice.api.periods import Calendar
 from sluice.api.visibility import BudgetUsage
+from sluice.scheduler.quantity import millis
 
 
 def budget_rows(budgets: Iterable[BudgetUsage]) -> list[dict[str, object]]:

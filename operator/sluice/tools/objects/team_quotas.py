@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from sluice.api.keys import USUAL_NAMESPACE
+from sluice.api.schema import DNS_LABEL
 from sluice.errors import UserError
 from sluice.scheduler.quantity import rounded_down
 from sluice.scheduler.types import FlavorResource
@@ -15,7 +16,7 @@ from sluice.scheduler.types import FlavorResource
 Amounts = Mapping[str, Counter[str]]  # by flavor, and then by resource
 
 _FIGURE = re.compile(r"([0-9]{1,9})|([0-9]{1,9}(?:\.[0-9]{1,9})?) ?%")
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NAMESPACE = re.compile(DNS_LABEL)
 # These count as GPUs, beside any resource whose name ends in /gpu.
 _ACCELERATORS = (
     "gpu.intel.com/i915",

@@ -12,11 +12,8 @@ from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingClass, PendingWorkload
 from sluice.scheduler.decisions import BudgetReport
 from sluice.scheduler.heap import Timers
+from sluice.scheduler.quantity import millis
 from sluice.scheduler.types import BudgetInfo, BudgetUse, Resources
-
-
-def millis(seconds: float) -> int:
-    return round(seconds * 1000)
 
 
 class _Run(NamedTuple):

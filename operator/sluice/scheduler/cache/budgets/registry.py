@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sluice.scheduler.budget_index import BudgetIndex
-from sluice.scheduler.cache.budgets.meter import BudgetMeter, millis
+from sluice.scheduler.cache.budgets.meter import BudgetMeter
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload
 from sluice.scheduler.cache.user_limits import requests
 from sluice.scheduler.decisions import BUDGET_EXHAUSTED, WaitReason
-from sluice.scheduler.quantity import format_use
+from sluice.scheduler.quantity import format_use, millis
 from sluice.scheduler.types import BudgetInfo, BudgetUse, Resources, WorkloadInfo
 
 

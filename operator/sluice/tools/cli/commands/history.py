@@ -63,8 +63,9 @@ class _Times:
 
     def read(self, now: float) -> tuple[float | None, float | None, tzinfo]:
         """Returns each bound that is given, in seconds since the epoch, and the time zone."""
-        from sluice.api.periods import Calendar, millis
+        from sluice.api.periods import Calendar
         from sluice.api.visibility import UsageQuery
+        from sluice.scheduler.quantity import millis
         from sluice.state.accounting.time_range import read_range
 
         with as_user_error("--time-zone"):
