@@ -8,7 +8,7 @@ import pytest
 from e2e.support.frameworks import STORIES
 from sluice.api import keys
 from sluice.api.equality import semantically_equal
-from sluice.jobs.injection import add_elastic_gate
+from sluice.jobs.injection import add_gate
 from sluice.webhooks.ancestors import Ancestors
 from tests.jobs.test_frameworks import CONFIGURATION, FRAMEWORKS, RUNTIME, held, started, work, workload_of
 
@@ -73,7 +73,7 @@ def test_a_train_job_keeps_its_quota_when_its_runtime_is_respelled():
 
 def test_an_elastic_ray_cluster_may_be_respelled_as_it_is_resized():
     old = with_fields(held("RayCluster"), TYPED)
-    add_elastic_gate(old["spec"]["workerGroupSpecs"][0]["template"]["spec"])
+    add_gate(old["spec"]["workerGroupSpecs"][0]["template"]["spec"], keys.ELASTIC)
     new = with_fields(old, REWRITTEN)
     new["spec"]["workerGroupSpecs"][0]["replicas"] += 1
     assert FRAMEWORKS["RayCluster"].only_resizes(new, old)

@@ -98,6 +98,9 @@ STATIC_POD = "kubernetes.io/config.mirror"  # The kubelet's annotation on a mirr
 # Set by the Job controller on its pods. None in JOB_POD_LABELS stands for a value that is not known in advance.
 JOB_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
+JOB_CONTROLLER = "kubernetes.io/job-controller"  # The managedBy of a Job that Kubernetes itself runs.
+# The Job controller sets one of these first, and Complete or Failed once the Job's pods have ended.
+JOB_FINISHING_CONDITIONS = ("SuccessCriteriaMet", "FailureTarget")
 JOB_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 JOB_POD_LABELS: dict[str, None] = dict.fromkeys((*JOB_UID_LABELS, *JOB_NAME_LABELS, JOB_INDEX_LABEL))
 

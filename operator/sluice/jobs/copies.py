@@ -24,8 +24,9 @@ _NOT_COPIED = (
 )
 _POD_STATUS = ("phase", "reason", "message", "startTime", "containerStatuses", "initContainerStatuses")
 _POD_ADDRESSES = ("hostIP", "hostIPs", "podIP", "podIPs")
+# The values of managedBy by which each kind names its usual controller.
 _OWN_CONTROLLERS = (
-    "kubernetes.io/job-controller",
+    keys.JOB_CONTROLLER,
     "jobset.sigs.k8s.io/jobset-controller",
     "kubeflow.org/training-operator",
     "kubeflow.org/mpi-operator",
@@ -33,7 +34,6 @@ _OWN_CONTROLLERS = (
     "ray.io/kuberay-operator",
     "workload.codeflare.dev/appwrapper-controller",
 )
-_JOB_ENDING = ("SuccessCriteriaMet", "FailureTarget")
 
 
 def copy_of(resource: Resource, obj: Obj) -> Obj:
@@ -85,7 +85,7 @@ def emptied(status: Obj) -> Obj:
 
 
 def job_status(original: Obj, copy: Obj) -> Obj:
-    """Returns the copy's status, but for what the API server lets no Job take back after a second dispatch."""
+    """Returns the status to mirror. A second copy starts afresh, but counters and start times cannot go back."""
     old, status = original.get("status") or {}, dict(copy.get("status") or {})
     for counter in ("succeeded", "failed"):
         if count := max(old.get(counter, 0), status.get(counter, 0)):
@@ -95,7 +95,9 @@ def job_status(original: Obj, copy: Obj) -> Obj:
         if "completionTime" in status:  # The clocks of two workers may differ.
             status["completionTime"] = max(status["completionTime"], old["startTime"])
     if "conditions" in status and not true_condition(copy, "Complete", "Failed"):
-        status["conditions"] = [each for each in status["conditions"] if each["type"] not in _JOB_ENDING]
+        status["conditions"] = [
+            each for each in status["conditions"] if each["type"] not in keys.JOB_FINISHING_CONDITIONS
+        ]
     return status
 
 

@@ -9,7 +9,7 @@ import orjson
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.workload import Workload
-from sluice.api.writes import Write, merge_patch
+from sluice.api.writes import Write
 from sluice.jobs.interface import ComposeError
 from sluice.jobs.pod_checks import active_pods
 from sluice.jobs.protocols import SuspendableJob
@@ -42,13 +42,17 @@ def under_feature_gate(obj: Obj, enabled: bool) -> Iterator[None]:
         obj["metadata"]["annotations"][keys.ELASTIC] = "true"
 
 
+def _by_rank(pods: Sequence[PodRecord]) -> list[PodRecord]:
+    return sorted(pods, key=lambda pod: pod.rank or 0)
+
+
 class ElasticJob(SuspendableJob):
     """If it is `elastic`, all its pods start gated, and are ungated only while their pod set has room."""
 
     @property
     @abstractmethod
     def elastic(self) -> bool:
-        """Whether this object of the kind is. The other methods are called only if so."""
+        """Whether this object of the kind is. The methods on counts are called only if so."""
 
     @abstractmethod
     def wanted_counts(self) -> dict[str, int]:
@@ -65,9 +69,14 @@ class ElasticJob(SuspendableJob):
         Returns None if Sluice should rather delete pods, because an autoscaler owns the counts.
         """
 
+    def gated_pods(self) -> list[PodRecord]:
+        """Returns the pods that its template has gated, in the order in which to ungate them."""
+        gated = [pod for pod in self.pods if pod.is_waiting and not pod.managed]
+        return _by_rank(gated) if self.elastic else gated
+
     def by_seniority(self, pods: Sequence[PodRecord]) -> list[PodRecord]:
         """Sorts pods, given oldest first, so that those which its controller would remove first come last."""
-        return sorted(pods, key=lambda pod: pod.rank or 0)
+        return _by_rank(pods)
 
     def scale_down(self, counts: Mapping[str, int]) -> list[Write] | None:
         """Has its controller remove pods, which would count as failures if Sluice deleted them. See `set_counts`."""
@@ -79,7 +88,7 @@ class ElasticJob(SuspendableJob):
             return []
         changes = self._scaled_down() | {name: (count, lower[name]) for name, count in before.items()}
         obj["metadata"]["annotations"][keys.SCALED_DOWN] = orjson.dumps(changes).decode()
-        return self.patch(merge_patch(self.obj, obj))
+        return self.update(obj)
 
     def scale_back(self) -> list[Write]:
         """Undoes `scale_down`, so that its pods are made again and wait. A count that its user has changed stays."""
@@ -89,7 +98,7 @@ class ElasticJob(SuspendableJob):
         now = self.set_counts(self.record.load(), dict.fromkeys(changes, 0)) or {}
         self.set_counts(obj, {name: full for name, (full, low) in changes.items() if now.get(name) == low})
         del obj["metadata"]["annotations"][keys.SCALED_DOWN]
-        return self.patch(merge_patch(self.obj, obj))
+        return self.update(obj)
 
     def _scaled_down(self) -> dict[str, tuple[int, int]]:
         """Returns, by pod set, the count that it had and the one that Sluice gave it."""

@@ -8,7 +8,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.writes import Update, merge_patch
-from sluice.jobs.injection import Injection, remove_admission_marks
+from sluice.jobs.injection import Injection, add_gate, remove_admission_marks
 from sluice.translate.pod_sets import topology_request
 from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of
 
@@ -46,9 +46,7 @@ def gate(pod: Obj) -> None:
     metadata["labels"] = labels_of(pod) | {keys.MANAGED: "true"}
     computed = {} if already_gated else {keys.ROLE_HASH: role_hash(spec)}
     metadata["annotations"] = computed | annotations_of(pod)
-    gates = spec.setdefault("schedulingGates", [])
-    if all(entry["name"] != keys.ADMISSION_GATE for entry in gates):
-        gates.append({"name": keys.ADMISSION_GATE})
+    add_gate(spec, keys.ADMISSION_GATE)
 
 
 def ungate(pod: PodRecord, injection: Injection) -> Update:

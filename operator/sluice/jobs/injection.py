@@ -61,7 +61,7 @@ class Injection:
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: list[Obj] = field(default_factory=list)
     pins: dict[str, NodePin] | None = None  # By pod UID. It is None unless the pod set is placed on nodes.
-    # What keeps a pod that is not pinned off reserved nodes. It is None unless a NodeReservation may concern it.
+    # A node selector term that keeps unpinned pods off reserved nodes. It is None unless a NodeReservation may apply.
     node_term: Obj | None = None
     elastic: bool = False
 
@@ -95,24 +95,16 @@ class Injection:
         """Like `apply`. If its pods may have to be narrowed as they appear, they also start gated."""
         self.apply(template)
         if self.pins is not None or self.node_term is not None:
-            add_topology_gate(template["spec"])
+            add_gate(template["spec"], keys.TOPOLOGY_GATE)
             if self.pins is None:
                 template["metadata"]["annotations"][keys.UNPLACED] = "true"
         if self.elastic:
-            add_elastic_gate(template["spec"])
+            add_gate(template["spec"], keys.ELASTIC)
         elif has_elastic_gate(template):  # Kueue added it, or its user. It would let the job grow.
             template["spec"]["schedulingGates"].remove({"name": keys.ELASTIC})
 
 
-def add_topology_gate(spec: Obj) -> None:
-    _add_gate(spec, keys.TOPOLOGY_GATE)
-
-
-def add_elastic_gate(spec: Obj) -> None:
-    _add_gate(spec, keys.ELASTIC)
-
-
-def _add_gate(spec: Obj, name: str) -> None:
+def add_gate(spec: Obj, name: str) -> None:
     gates = spec.get("schedulingGates") or []
     if {"name": name} not in gates:
         spec["schedulingGates"] = [*gates, {"name": name}]

@@ -64,7 +64,7 @@ class Integration:
         return annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
 
     async def before_gating(self, pod: Obj, find: AsyncLookup) -> None:
-        """Changes a new pod before its queue is read. Marked templates outlive a setting, so it runs even if off."""
+        """Changes a new pod before its queue is read. It runs even if the kind is off, since marks stay."""
 
     async def after_gating(self, pod: Obj, find: AsyncLookup) -> None:
         """Changes a new pod that has just been gated, for example to put it in a group."""

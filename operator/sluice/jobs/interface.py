@@ -13,7 +13,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.resources import PODS, Resource
 from sluice.api.workload import PodSet, Workload
-from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
+from sluice.api.writes import Delete, Event, Update, Write, merge_patch, with_finalizer
 from sluice.jobs import sweeps
 from sluice.jobs.injection import Injection
 from sluice.jobs.pod_checks import is_termination_target
@@ -127,6 +127,10 @@ class GenericJob(Work, ABC):
         """Returns the write that applies a merge patch to the job's own object."""
         return [Update(self.resource, self.obj, patch, subresource)]
 
+    def update(self, changed: Obj) -> list[Write]:
+        """Returns the write that makes the job's own object equal to a changed copy of it."""
+        return self.patch(merge_patch(self.obj, changed))
+
     def workload_metadata(self) -> Obj:
         """Returns the labels and annotations of its Workload."""
         return {"labels": {keys.JOB_UID: self.record.uid}}
@@ -147,7 +151,10 @@ def remove_finalizers(pods: Iterable[PodRecord]) -> list[Write]:
 
 
 def terminate_pods(pods: Iterable[PodRecord], cause: Cause, now: float) -> JobWrites:
-    """Deletes pods in two calls, or a sweep's in three. The first sets a condition that tells each pod's owner why."""
+    """Returns the next step in deleting each pod.
+
+    A pod first gets a condition that tells its owner why. A sweep's pod is then released from its Job.
+    """
     writes: list[Write] = []
     events = []
     for obj in (pod.load() for pod in pods if not pod.deleting):

@@ -64,3 +64,10 @@ def free_places(workload: Workload, occupying: Iterable[PodRecord]) -> Counter[s
 def newest_pod(pods: Sequence[PodRecord]) -> Obj | None:
     """Returns the newest pod that has not ended. Unlike a template, it shows what webhooks and defaults add."""
     return next((pod.load() for pod in reversed(pods) if not (pod.ended or pod.deleting)), None)
+
+
+def pods_at_once(job: Obj) -> int:
+    """Returns how many pods a batch Job starts with."""
+    parallelism: int = job["spec"].get("parallelism", 1)
+    completions: int = job["spec"].get("completions", parallelism)
+    return min(parallelism, completions)

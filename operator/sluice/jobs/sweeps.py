@@ -81,12 +81,6 @@ def handed_down(entries: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in entries.items() if key.startswith(prefixes) and key not in own}
 
 
-def pods_at_once(job: Obj) -> int:
-    parallelism: int = job["spec"].get("parallelism", 1)
-    completions: int = job["spec"].get("completions", parallelism)
-    return min(parallelism, completions)
-
-
 def release_from_job(pod: Obj, reason: str) -> Update | None:
     """Returns the write that takes a pod out of its sweep's selector, if that must precede its deletion.
 

@@ -14,6 +14,7 @@ from sluice.api.resources import PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.jobs import sweeps
+from sluice.jobs.pod_checks import pods_at_once
 from sluice.kube.store import Store
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key
@@ -82,7 +83,7 @@ class Drafts:
     def add_replicas(self, resource: Resource, owner: Obj, pod: Obj) -> Steps[Obj | None]:
         """Adds the pods of a Deployment, StatefulSet or sweep that has been added. Returns the last."""
         metadata, replicas, last = owner["metadata"], owner["spec"].get("replicas") or 0, None
-        replicas = sweeps.pods_at_once(owner) if sweeps.is_sweep(owner) else replicas
+        replicas = pods_at_once(owner) if sweeps.is_sweep(owner) else replicas
         check_pod_count("it", replicas)
         own: Obj = {"namespace": metadata["namespace"]}
         if resource is STATEFUL_SETS:

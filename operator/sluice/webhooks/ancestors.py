@@ -14,7 +14,7 @@ from sluice.api.equality import semantically_equal
 from sluice.api.frameworks import value_at
 from sluice.api.resources import DEPLOYMENTS, JOBS, WORKLOADS, Resource
 from sluice.jobs import child_jobs, registry
-from sluice.jobs.injection import add_topology_gate, marked_workload
+from sluice.jobs.injection import add_gate, marked_workload
 from sluice.jobs.integration import Integration
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
@@ -66,7 +66,7 @@ class Ancestors:
             proof = "true"
         elif not payer and await self._names_framework_workload(namespace, pod):
             proof = keys.UNVERIFIED
-            add_topology_gate(pod["spec"])
+            add_gate(pod["spec"], keys.TOPOLOGY_GATE)
         else:
             return False
         if keys.CHARGED_TO not in annotations_of(pod) or not (payer and is_gated(pod["spec"])):

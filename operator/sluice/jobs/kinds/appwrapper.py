@@ -24,9 +24,8 @@ from sluice.translate.records import annotations_of, is_condition_true, labels_o
 from sluice.translate.shapes import AddedLabels
 
 _INFOS = "podSetInfos"
-_PYTORCH_JOB = next(each for each in kubeflow.INTEGRATIONS if each.resource.kind == "PyTorchJob")
 # The frameworks whose pod sets the controller finds by itself, as it does those of Kubernetes' own kinds.
-_FRAMEWORKS = (jobset.JOB_SET, _PYTORCH_JOB, ray.RAY_CLUSTER, ray.RAY_JOB)
+_FRAMEWORKS = (jobset.JOB_SET, kubeflow.PYTORCH_JOB, ray.RAY_CLUSTER, ray.RAY_JOB)
 _PATH = re.compile(r"template(\.[^.\[\]]+|\[[0-9]+\])*")
 _STEP = re.compile(r"\.([^.\[\]]+)|\[([0-9]+)\]")
 
@@ -82,8 +81,7 @@ class AppWrapperAdapter(FrameworkAdapter):
         if kind == PODS.type_meta:
             return [PodSetTemplate("", 1, wrapped, wrapped)]
         if kind == JOBS.type_meta:
-            parallelism = whole_number(wrapped, "spec.parallelism")
-            count = min(parallelism, whole_number(wrapped, "spec.completions", parallelism))
+            count = jobset.pods_per_job(wrapped, "spec")
         elif kind in (DEPLOYMENTS.type_meta, STATEFUL_SETS.type_meta):
             count = whole_number(wrapped, "spec.replicas")
         else:

@@ -10,7 +10,7 @@ from sluice.api.limits import check_pod_count
 from sluice.api.resources import JOBS
 from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSet, Workload
-from sluice.api.writes import Event, Write, merge_patch
+from sluice.api.writes import Event, Write
 from sluice.jobs import copies as dispatch
 from sluice.jobs import sweeps
 from sluice.jobs.elastic import ElasticJob, asks_to_be_elastic
@@ -19,14 +19,12 @@ from sluice.jobs.injection import Injection, has_elastic_gate, remove_admission_
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event, stopped_event
 from sluice.jobs.kinds.serving import mark_pods
-from sluice.jobs.pod_checks import active_pods, requests_fit
+from sluice.jobs.pod_checks import active_pods, pods_at_once, requests_fit
 from sluice.jobs.protocols import DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
-from sluice.translate.records import PodRecord, annotations_of, controller_of, is_condition_true, labels_of
+from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of, true_condition
 from sluice.translate.shapes import AddedLabels
-
-_JOB_CONTROLLER = "kubernetes.io/job-controller"
 
 
 class BatchJobIntegration(JobIntegration):
@@ -49,7 +47,7 @@ class BatchJobIntegration(JobIntegration):
         return None if sweeps.is_sweep(obj) else super().workload_name(obj)
 
     def has_ended(self, obj: Obj) -> bool:
-        return is_condition_true(obj, "Complete") or is_condition_true(obj, "Failed")
+        return bool(true_condition(obj, "Complete", "Failed"))
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return BatchJob(record, pods)
@@ -57,7 +55,7 @@ class BatchJobIntegration(JobIntegration):
 
 def _mark_sweep(job: Obj) -> None:
     template = job["spec"]["template"]
-    check_pod_count("the Job", _count(job["spec"]))
+    check_pod_count("the Job", pods_at_once(job))
     topology_request(annotations_of(template))
     remove_admission_marks(template.get("metadata") or {})
     labels = labels_of(job) | {keys.MANAGED: "true"}
@@ -68,7 +66,7 @@ def _mark_sweep(job: Obj) -> None:
 
 def _validate(job: Obj) -> None:
     spec, annotations = job["spec"], annotations_of(job)
-    count = _count(spec)
+    count = pods_at_once(job)
     check_pod_count("the Job", count)
     key = keys.MIN_PARALLELISM
     if asks_to_be_elastic(job) and key in annotations:
@@ -89,12 +87,6 @@ def _validate(job: Obj) -> None:
     if equal and not (indexed and spec.get("completions") == spec.get("parallelism", 1)):
         raise ValueError(f"{key} needs an Indexed Job whose completions equal its parallelism")
     topology_request(annotations_of(spec["template"]), count)
-
-
-def _count(spec: Obj) -> int:
-    parallelism: int = spec.get("parallelism", 1)
-    completions: int = spec.get("completions", parallelism)
-    return min(parallelism, completions)
 
 
 def _min_count(job: Obj, count: int) -> int | None:
@@ -127,22 +119,17 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         self._spec, self._status = self.obj["spec"], self.obj.get("status", {})
         self._conditions = {each["type"]: each for each in self._status.get("conditions") or ()}
         self._suspended = bool(self._spec.get("suspend"))
-        # The template carries an admission.
-        self._injected = keys.WORKLOAD in annotations_of(self._spec["template"])
+        self._has_admission = keys.WORKLOAD in annotations_of(self._spec["template"])
 
     @property
     def started(self) -> bool:
-        return not self._suspended or self._injected
+        return not self._suspended or self._has_admission
 
     @property
     def is_held(self) -> bool:
         if keys.RESTARTING in annotations_of(self.obj):
             return False
-        return self._suspended or not self._injected or bool(self._gated_pods())
-
-    def _gated_pods(self) -> list[PodRecord]:
-        gated = [pod for pod in self.pods if pod.is_waiting and not pod.managed]
-        return sorted(gated, key=lambda pod: pod.rank or 0) if self.elastic else gated
+        return self._suspended or not self._has_admission or bool(self.gated_pods())
 
     @cached_property
     def elastic(self) -> bool:
@@ -153,7 +140,7 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
 
     def wanted_counts(self) -> dict[str, int]:
         """A Job that is dispatched again starts from the beginning, whatever its status counts as done."""
-        return {keys.MAIN: self._pods_needed() if self.undispatchable else _count(self._spec)}
+        return {keys.MAIN: self._pods_needed() if self.undispatchable else pods_at_once(self.obj)}
 
     def min_counts(self) -> dict[str, int]:
         least = parse_count(annotations_of(self.obj).get(keys.MIN_PARALLELISM, ""))
@@ -169,7 +156,7 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         return sorted(pods, key=lambda pod: (not pod.node, pod.phase != "Running", not pod.ready))
 
     def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
-        return self._gated_pods()
+        return self.gated_pods()
 
     @property
     def active(self) -> bool:
@@ -180,7 +167,7 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         return not self._suspended or not_observed or bool(self._status.get("active")) or super().active
 
     def pod_sets(self) -> list[PodSet]:
-        template, count = self.record.load()["spec"]["template"], _count(self._spec)
+        template, count = self.record.load()["spec"]["template"], pods_at_once(self.obj)
         for label in keys.JOB_UID_LABELS:
             labels_of(template).pop(label, None)
         if self.elastic:
@@ -193,9 +180,9 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
 
     def matches(self, workload: Workload) -> bool:
         if not self.prebuilt:
-            return self._injected or _comparable(workload.spec.pod_sets) == _comparable(self.pod_sets())
+            return self._has_admission or _comparable(workload.spec.pod_sets) == _comparable(self.pod_sets())
         return self._same_pods(workload) and (
-            self._injected or self.elastic or workload.spec.pod_sets[0].count == _count(self._spec)
+            self._has_admission or self.elastic or workload.spec.pod_sets[0].count == pods_at_once(self.obj)
         )
 
     def _same_pods(self, workload: Workload) -> bool:
@@ -245,7 +232,7 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         first = workload.spec.pod_sets[0]
         needed = max(self._pods_needed(), sum(pod.may_be_running for pod in self.pods))
         # Pods that a partial admission left out were never held, and the last pod's quota returns as the Job ends.
-        if first.min_count and self._injected and needed == self._spec.get("parallelism"):
+        if first.min_count and self._has_admission and needed == self._spec.get("parallelism"):
             return {}
         ending = not needed and self._spec.get("parallelism") != 0
         return {first.name: first.count - needed} if needed < first.count and not ending else {}
@@ -262,27 +249,27 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         uncounted = (self._status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
         ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
         # An index that has failed for good will have no more pods.
-        return ready + _index_count(self._status.get("failedIndexes", "")) >= _count(self._spec)
+        return ready + _index_count(self._status.get("failedIndexes", "")) >= pods_at_once(self.obj)
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         (injection,) = injections.values()
-        if (self._injected or self.elastic) and not self._suspended:
-            pods = [pod for pod in self._gated_pods() if injection.may_ungate(pod.uid)]
+        if (self._has_admission or self.elastic) and not self._suspended:
+            pods = [pod for pod in self.gated_pods() if injection.may_ungate(pod.uid)]
             if self.elastic:
                 del pods[max(0, injection.count - sum(pod.may_be_running for pod in self.pods)) :]
             return JobWrites([ungate(pod, injection) for pod in pods])
         selector = self._spec["template"]["spec"].get("nodeSelector") or {}
         if not self._suspended and injection.node_selector.items() <= selector.items():
             return JobWrites()  # An older Kueue started it, and left no marks.
-        if not self._injected and (writes := self._make_editable()):
+        if not self._has_admission and (writes := self._make_editable()):
             return JobWrites(writes)
         job = self.record.load()
         job["spec"]["suspend"] = False
-        if not self._injected:
+        if not self._has_admission:
             injection.apply_to_template(job["spec"]["template"])
             if workload.spec.pod_sets[0].min_count and injection.count < self._pods_needed():
                 self._resize(job, injection.count)
-        return JobWrites(self.patch(merge_patch(self.obj, job)), [started_event(self, workload)])
+        return JobWrites(self.update(job), [started_event(self, workload)])
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
         if self.finished(workload):
@@ -293,13 +280,13 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
             # The API server refuses to mark a Job finished while it has no start time, so it is given one back.
             restored = self.patch({"status": {"startTime": timestamp(now)}}, "status")
             return JobWrites([] if self._status.get("startTime") else restored)
-        if not self._injected:
+        if not self._has_admission:
             return JobWrites()
-        return JobWrites(self._make_editable() or self.patch(merge_patch(self.obj, self._restored(workload))))
+        return JobWrites(self._make_editable() or self.update(self._restored(workload)))
 
     def fail(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Sets a deadline that has passed. The Job controller checks deadlines only while a Job is not suspended."""
-        if self._suspended or self._spec.get("managedBy", _JOB_CONTROLLER) != _JOB_CONTROLLER:
+        if self._suspended or self._spec.get("managedBy", keys.JOB_CONTROLLER) != keys.JOB_CONTROLLER:
             return self.stop(workload, cause, now)
         if self.finished(workload) or self._spec.get("activeDeadlineSeconds") == 1:
             return JobWrites()
@@ -310,7 +297,7 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         return dispatch.not_managed(self.obj, BatchJobIntegration.managed_by_path)
 
     def copies(self, workload: Workload) -> list[Obj]:
-        job = self._restored(workload) if self._injected else self.record.load()
+        job = self._restored(workload) if self._has_admission else self.record.load()
         spec = job["spec"]
         spec["suspend"] = True
         spec.pop("ttlSecondsAfterFinished", None)  # The copy must last until its end is mirrored.
@@ -340,7 +327,7 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
 
     def _is_finishing(self) -> bool:
         """Whether its last pods ended as it was being suspended, and the Job controller is about to say so."""
-        return any(is_condition_true(self.obj, kind) for kind in ("SuccessCriteriaMet", "FailureTarget"))
+        return bool(true_condition(self.obj, *keys.JOB_FINISHING_CONDITIONS))
 
     def _make_editable(self) -> list[Write]:
         """The API server lets a template change only while the Job is suspended and has no start time."""

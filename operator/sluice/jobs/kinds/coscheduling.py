@@ -101,6 +101,7 @@ def _queue_labels(member: Obj, pod_group: Obj | None = None) -> dict[str, str]:
 
 
 def _relabel(job: GenericJob, labels: dict[str, str]) -> None:
+    """Gives these queue labels to the job's copy of its object, which its Workload is made from. Nothing is written."""
     kept = {key: value for key, value in labels_of(job.obj).items() if key not in _INHERITED}
     job.obj["metadata"]["labels"] = kept | labels
     job.queue = labels.get(keys.QUEUE, "")
@@ -242,7 +243,7 @@ class Gang(
         if workload and workload.status.admission:
             running = workload.is_true(conditions.ADMITTED) and not workload.is_true(conditions.EVICTED)
             return JobWrites(self._make_followers(self._surplus(workload)) if running else [])
-        # What an earlier reservation started is no part of the next.
+        # Members that an earlier Workload started become followers, so that the next one does not count them.
         ungated = [pod for pod in self.pods if not (pod.gated or pod.deleting)]
         earlier = ungated if self._waiting else active_pods(ungated)
         # Lowering minMember must not let the members of a stopped gang go on as followers.

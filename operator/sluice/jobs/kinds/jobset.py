@@ -9,7 +9,7 @@ from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.jobs.framework import FrameworkIntegration, condition, describe, field
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
-from sluice.jobs.injection import restore
+from sluice.jobs.injection import INJECTED_FIELDS, restore
 from sluice.jobs.interface import ComposeError
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
@@ -33,7 +33,12 @@ _MANAGER = "kueue.x-k8s.io/manager"  # The manager of the runtime patch that car
 _PATCHED_JOBS = "trainingRuntimeSpec.template.spec.replicatedJobs"
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 _NODE = "node"  # The name of the trainer's container, and of MPI's workers.
-_PATCHED_FIELDS = ("nodeSelector", "tolerations", "schedulingGates")
+
+
+def pods_per_job(obj: Obj, spec_path: str) -> int:
+    """Like `pods_at_once`, for the spec of a Job that the API server has not validated. Raises ComposeError."""
+    parallelism = whole_number(obj, f"{spec_path}.parallelism")
+    return min(parallelism, whole_number(obj, f"{spec_path}.completions", parallelism))
 
 
 class JobSetAdapter(FrameworkAdapter):
@@ -42,9 +47,7 @@ class JobSetAdapter(FrameworkAdapter):
 
     def _read_templates(self, obj: Obj) -> Iterator[PodSetTemplate]:
         for pod_set in super()._read_templates(obj):
-            parallelism = whole_number(pod_set.item, "template.spec.parallelism")
-            completions = whole_number(pod_set.item, "template.spec.completions", parallelism)
-            pod_set.pods_per_job = min(parallelism, completions)
+            pod_set.pods_per_job = pods_per_job(pod_set.item, "template.spec")
             pod_set.count *= pod_set.pods_per_job
             yield pod_set
 
@@ -134,7 +137,9 @@ class TrainJobAdapter(JobSetAdapter):
         jobs = []
         for each in (each for each in pod_sets if keys.WORKLOAD in annotations_of(each.template)):
             metadata = {"labels": labels_of(each.template), "annotations": annotations_of(each.template)}
-            spec = {name: value for name in _PATCHED_FIELDS if (value := each.template["spec"].get(name))}
+            spec = {
+                name: value for name in INJECTED_FIELDS["spec"] if (value := each.template["spec"].get(name))
+            }
             template = {"metadata": metadata, "spec": spec}
             jobs.append({"name": each.name, "template": {"spec": {"template": template}}})
         own: Obj = {"manager": _MANAGER}

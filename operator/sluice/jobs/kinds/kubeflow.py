@@ -9,11 +9,10 @@ from sluice.api.resources import JOBS
 from sluice.api.writes import Update, Write
 from sluice.jobs.framework import FrameworkIntegration, condition, describe, field
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
-from sluice.translate.records import controller_of, is_condition_true
+from sluice.translate.records import controller_of, true_condition
 from sluice.translate.shapes import AddedLabels
 
 _PREFIX = "training.kubeflow.org/"
-_JOB_ENDINGS = ("SuccessCriteriaMet", "FailureTarget", "Complete", "Failed")
 
 
 class KubeflowAdapter(FrameworkAdapter):
@@ -56,7 +55,7 @@ class MPIJobAdapter(KubeflowAdapter):
         if launcher is None or (controller_of(launcher) or {}).get("uid") != obj["metadata"]["uid"]:
             return []
         # The API server refuses to mark a Job finished while it has no start time.
-        ending = any(is_condition_true(launcher, kind) for kind in _JOB_ENDINGS)
+        ending = true_condition(launcher, *keys.JOB_FINISHING_CONDITIONS, "Complete", "Failed")
         if ending or not (value_at(launcher, "spec.suspend") and value_at(launcher, "status.startTime")):
             return []
         return [Update(JOBS, launcher, {"status": {"startTime": None}}, "status")]
@@ -92,8 +91,9 @@ def _integration(kind: str, prefix: str, *order: str) -> FrameworkIntegration:
     return FrameworkIntegration(framework, adapter)
 
 
+PYTORCH_JOB = _integration("PyTorchJob", "pytorch", "master", "worker")
 INTEGRATIONS = (
-    _integration("PyTorchJob", "pytorch", "master", "worker"),
+    PYTORCH_JOB,
     _integration("TFJob", "tf", "chief", "master", "ps", "worker", "evaluator"),
     _integration("XGBoostJob", "xgb", "master", "worker"),
     _integration("JAXJob", "jax", "worker"),

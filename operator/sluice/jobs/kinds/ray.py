@@ -16,6 +16,7 @@ from sluice.translate.records import PodRecord, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
 
 _SUBMITTER = "submitter"
+_STATE = "status.jobDeploymentStatus"
 # Ray's autoscaler writes the first two fields of a worker group. The others bound its size.
 _SIZE_FIELDS = ("replicas", "scaleStrategy", "minReplicas", "maxReplicas", "suspend")
 
@@ -57,9 +58,8 @@ class RayClusterAdapter(FrameworkAdapter):
     _made_cluster: ClassVar[Sequence[str]] = ()
 
     def validate(self, obj: Obj) -> None:
-        if value_at(obj, path := f"{self._cluster_spec}.enableInTreeAutoscaling") and not asks_to_be_elastic(
-            obj
-        ):
+        path = f"{self._cluster_spec}.enableInTreeAutoscaling"
+        if value_at(obj, path) and not asks_to_be_elastic(obj):
             raise ComposeError(f'{path} must be off, unless it has the annotation {keys.ELASTIC}: "true"')
 
     def _read_templates(self, obj: Obj) -> Iterator[PodSetTemplate]:
@@ -172,7 +172,7 @@ class RayJobAdapter(RayClusterAdapter):
 
     def status_to_suspend(self, obj: Obj) -> Obj:
         """KubeRay does not look at the flag while an interactive job waits for its user."""
-        waits = value_at(obj, "status.jobDeploymentStatus") == "Waiting"
+        waits = value_at(obj, _STATE) == "Waiting"
         return {"jobDeploymentStatus": "Suspending"} if waits else {}
 
     def keeps_pods(self, obj: Obj) -> bool:
@@ -227,7 +227,7 @@ def _pod_sets(spec: str) -> tuple[PodSetPaths, PodSetPaths]:
     return PodSetPaths(name="head", template=f"{spec}.headGroupSpec.template"), workers
 
 
-_STATE, _READY = "status.jobDeploymentStatus", field("status.state", "ready")
+_READY = field("status.state", "ready")
 
 RAY_CLUSTER = RayClusterIntegration(
     describe(

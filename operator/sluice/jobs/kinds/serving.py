@@ -90,8 +90,10 @@ def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], p
     marked = suspending_parent(old) == parent
     if marked and parent == keys.STATEFUL_SET_PARENT and keys.QUEUE not in labels_of(old):
         marks.pop(keys.QUEUE, None)  # Each pod gets the label from the webhook instead.
-    # A Kueue that takes over would give a Workload of its own to each new pod that has this label.
-    if keys.MANAGED in labels_of(old) if marked else parent == DeploymentIntegration.name:
+    # Only a Deployment's template gets this label, since a Kueue that takes over would give each new pod that has it
+    # a Workload of its own.
+    managed = keys.MANAGED in labels_of(old) if marked else parent == DeploymentIntegration.name
+    if managed:
         marks[keys.MANAGED] = "true"
     metadata = template.setdefault("metadata", {})
     metadata["labels"] = labels_of(template) | marks

@@ -22,6 +22,7 @@ _LEAST_OVERHEAD = 384  # MiB
 _DEFAULT_EXECUTORS = 2
 _MIN_EXECUTORS = "dynamicAllocation.minExecutors"
 _ALLOCATOR = "spark.kubernetes.allocation.pods.allocator"
+_STATE, _MESSAGE = "status.applicationState.state", "status.applicationState.errorMessage"
 _MAPS = {
     "labels": "metadata.labels",
     "annotations": "metadata.annotations",
@@ -229,8 +230,8 @@ class SparkAdapter(FrameworkAdapter):
     def outcome(self, obj: Obj) -> Cause | None:
         """A failed submission is the end unless the restart policy tries again."""
         retries = value_at(obj, "spec.restartPolicy.type", "Never") not in ("", "Never")
-        if value_at(obj, "status.applicationState.state") == "SUBMISSION_FAILED" and not retries:
-            reported = value_at(obj, "status.applicationState.errorMessage")
+        if value_at(obj, _STATE) == "SUBMISSION_FAILED" and not retries:
+            reported = value_at(obj, _MESSAGE)
             return Cause("Failed", str(reported or "The submission failed")[:4096])
         return super().outcome(obj)
 
@@ -238,8 +239,6 @@ class SparkAdapter(FrameworkAdapter):
         up = sum(state in ("RUNNING", "COMPLETED") for state in values_at(obj, "status.executorState.*"))
         return bool(super().ready(obj)) and up >= _executors(obj["spec"])
 
-
-_STATE = "status.applicationState.state"
 
 SPARK_APPLICATION = FrameworkIntegration(
     describe(
@@ -251,7 +250,7 @@ SPARK_APPLICATION = FrameworkIntegration(
         failed=field(_STATE, "FAILED"),
         active=field(_STATE, "SUBMITTED", "RUNNING", "SUSPENDING"),
         ready=field(_STATE, "RUNNING"),
-        message="status.applicationState.errorMessage",
+        message=_MESSAGE,
     ),
     SparkAdapter,
     resize_paths=(),  # Only the driver resizes it.

@@ -13,7 +13,7 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Update, merge_patch
 from sluice.jobs import registry
 from sluice.jobs.elastic import ElasticJob, asks_to_be_elastic
-from sluice.jobs.injection import add_elastic_gate
+from sluice.jobs.injection import add_gate
 from sluice.jobs.kinds.ray import RAY_CLUSTER, RAY_JOB
 from sluice.jobs.kinds.ray_service import RAY_SERVICE
 from sluice.kube.client import Client, list_all
@@ -104,7 +104,7 @@ def slice_for_kueue(workload: Obj) -> Obj | None:
         if each["name"] in held:
             each["count"] = held[each["name"]] + reclaimed.get(each["name"], 0)
         if _GATED[kind]:
-            add_elastic_gate(each["template"]["spec"])
+            add_gate(each["template"]["spec"], keys.ELASTIC)
     return {"spec": {"podSets": pod_sets}} if pod_sets != workload["spec"]["podSets"] else None
 
 
@@ -116,7 +116,7 @@ def job_for_kueue(kind: Resource, job: Obj) -> Obj:
     assert isinstance(work, ElasticJob)
     if not work.started:
         for template in (each for path in _GATED[kind] for each in values_at(wanted, path)):
-            add_elastic_gate(template["spec"])
+            add_gate(template["spec"], keys.ELASTIC)
     for write in work.scale_back():  # Sluice was stopped while it shrank a Job.
         if isinstance(write, Update):
             wanted["spec"] |= write.patch.get("spec", {})
