@@ -25,6 +25,10 @@ class Request(NamedTuple):
     at: float
 
 
+def is_later_page(request):
+    return "continue" in request.params
+
+
 class Reply:
     def __init__(self, status, body=None, lines=None):
         self.status, self._body, self._lines = status, body, lines

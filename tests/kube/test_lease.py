@@ -1,4 +1,5 @@
 import asyncio
+import random
 
 import pytest
 
@@ -101,3 +102,27 @@ async def test_after_an_outage_the_former_leader_comes_second(standbys):
         async with running(lease.acquire()):
             await asyncio.sleep(SETTINGS.retry_period + 1)
     assert [each.held for each in (*others, lease)] == [True] + [False] * standbys
+
+
+@pytest.mark.parametrize("seed", range(3))
+@in_virtual_time
+async def test_no_two_replicas_hold_the_lease_at_once_however_their_requests_fail(seed):
+    server, chance = FaultyServer(), random.Random(seed)
+    leases, holders = [candidate(server) for _ in range(3)], set()
+
+    async def compete(lease):
+        while True:
+            await lease.acquire()
+            assert [each for each in leases if each.held] == [lease]
+            holders.add(lease)
+            async with running(lease.keep()) as keeping:
+                await asyncio.wait(keeping, timeout=chance.uniform(0, 30))
+            # Otherwise it is frozen, and may write until its deadline.
+            if chance.random() < 0.5:
+                await lease.release()
+            await asyncio.sleep(chance.uniform(10, 20))
+
+    server.fault = lambda _: chance.choice([None, None, None, None, None, HANG, DOWN, LOST_REPLY, 409, 500])
+    async with running(*map(compete, leases)):
+        await asyncio.sleep(600)
+    assert len(holders) > 1

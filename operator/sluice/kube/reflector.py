@@ -105,9 +105,10 @@ class Reflector(abc.ABC):
 
     async def list(self) -> None:
         """Lists once. Raises ApiError."""
-        await self.replace(self._pages())
+        await self.replace(self.pages())
 
-    async def _pages(self) -> AsyncGenerator[Obj, None]:
+    async def pages(self) -> AsyncGenerator[Obj, None]:
+        """Yields a listing, and moves `version` there once all of it has been taken."""
         cached, self.list_from_cache = _FROM_CACHE if self.list_from_cache else {}, False
         yield (page := await self._page(self._selectors | cached))
         while token := page["metadata"].get("continue"):

@@ -10,7 +10,7 @@ from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES, POD_GROUPS, PROVI
 from sluice.kube.informers import Informers
 
 # Kopf watches these kinds. Its dispatch costs too much for pods and Workloads (see docs/architecture.md),
-# so a reflector watches those and all other kinds, and calls the same `Informers.on_event`.
+# so a reflector watches those and all other kinds, and calls the same `Store.apply_event`.
 KOPF_KINDS = (CLUSTER_QUEUES, LOCAL_QUEUES, POD_GROUPS, PROVISIONING_REQUESTS)
 
 Hook = Callable[[], Awaitable[None]]
@@ -38,6 +38,6 @@ def new_registry(
         # The handler must return None, since Kopf would write anything else into the object's status.
         @kopf.on.event(kind.group, kind.version, kind.plural, id=kind.kind, param=kind, registry=registry)
         async def on_event(event: Any, param: Any = None, **_: Any) -> None:
-            informers.on_event(param, event)
+            informers.store.apply_event(param, event)
 
     return registry

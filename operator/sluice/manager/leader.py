@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.history.recorder import Recorder
+from sluice.kube.catch_up import catch_up
 from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.drift_check import DriftCheck
 from sluice.kube.informers import Informers
@@ -66,8 +67,9 @@ class LeaderRunner:
         client, clock, election = informers.client, informers.clock, configuration.leader_election
         self._lease = None if options.local else Lease(client, options.namespace, election, clock)
         if self._lease:
-            # It costs the API server several times as much to read a custom resource from etcd.
-            informers.start_from_cache(WORKLOADS)
+            # It costs the API server several times as much to read a custom resource from etcd. The
+            # cache may lag, which `catch_up` makes up for.
+            informers.reflectors[WORKLOADS].list_from_cache = True
         self._role = "leader" if self._lease else "standalone"
         self._kueue = KueueGuard(client, election, clock)
         self._client = client.guarded(self._may_write)
@@ -203,8 +205,7 @@ class LeaderRunner:
             await self._register()
         await self._store.synced.wait()
         if self._lease:
-            # The former leader's last writes may not have arrived yet.
-            await self._informers.catch_up(self._client)
+            await catch_up(self._informers, self._client)
         logger.info("Admitting work")
         self._metrics.become(self._role)
         self._registry.register(self.controllers.metrics)
