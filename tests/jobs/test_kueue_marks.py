@@ -40,6 +40,21 @@ def test_a_replaced_template_gets_the_labels_that_it_had(kind, before, after):
     assert labels_of(owner["spec"]["template"]) == {"app": "s"} | after
 
 
+@pytest.mark.parametrize("key", [keys.PRIORITY_CLASS, keys.NODE_RESERVATION])
+def test_a_deployments_pods_gain_and_lose_its_labels_and_keep_their_own(key):
+    hold, old = serving.DeploymentIntegration().hold, make.serving("Deployment", "s")
+    old["metadata"]["labels"][key] = "x"
+    hold(old, None)
+    assert labels_of(old["spec"]["template"])[key] == "x"
+    new = copy.deepcopy(old)
+    del new["metadata"]["labels"][key]
+    hold(new, old)
+    assert key not in labels_of(new["spec"]["template"])
+    new["spec"]["template"]["metadata"]["labels"][key] = "own"
+    hold(new, copy.deepcopy(new))
+    assert labels_of(new["spec"]["template"])[key] == "own"
+
+
 def marks_of(obj):
     group = obj["spec"]["leaderWorkerTemplate"]
     return [

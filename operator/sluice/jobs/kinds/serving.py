@@ -28,12 +28,17 @@ class DeploymentIntegration(Integration):
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         mark_template(obj, old)
-        # Sluice sees only its pods, so its consent to moves must reach them.
-        of_pods = obj["spec"]["template"]["metadata"]["annotations"]
-        if MOVABLE in annotations_of(obj):
-            of_pods[MOVABLE] = annotations_of(obj)[MOVABLE]
-        elif old and MOVABLE in annotations_of(old):
-            of_pods.pop(MOVABLE, None)
+        # Sluice sees only its pods, so they must gain and lose what the Deployment does.
+        for entries_of, key in (
+            (labels_of, keys.PRIORITY_CLASS),
+            (labels_of, keys.NODE_RESERVATION),
+            (annotations_of, MOVABLE),
+        ):
+            of_pods = entries_of(obj["spec"]["template"])
+            if key in entries_of(obj):
+                of_pods[key] = entries_of(obj)[key]
+            elif old and of_pods.get(key) == entries_of(old).get(key):
+                of_pods.pop(key, None)
 
 
 class StatefulSetIntegration(JobIntegration):
@@ -41,6 +46,7 @@ class StatefulSetIntegration(JobIntegration):
     dispatchable = True
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
+        """Its Workload reads the other labels from the set, since a change of template would restart its pods."""
         mark_template(obj, old)
         # A dispatched copy and its pods find their Workload by the UID of the original.
         if old is None and (uid := annotations_of(obj).get(keys.ORIGIN_UID)):
@@ -75,12 +81,9 @@ def suspending_parent(pod_or_template: Obj) -> str | None:
 
 def mark_template(owner: Obj, old: Obj | None = None) -> None:
     """Makes the pods of a Deployment or a StatefulSet join its queue. Raises ValueError."""
-    # A StatefulSet's Workload reads the other labels from the set, since a change of template would restart pods.
-    copied = (keys.QUEUE, keys.PRIORITY_CLASS, keys.NODE_RESERVATION)
-    wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else copied
     check_pod_count(f"the {owner['kind']}", owner["spec"].get("replicas", 1))
     before = old["spec"]["template"] if old else {}
-    mark_pods(owner["spec"]["template"], labels_of(owner), wanted, owner["kind"].lower(), before)
+    mark_pods(owner["spec"]["template"], labels_of(owner), (keys.QUEUE,), owner["kind"].lower(), before)
 
 
 def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], parent: str, old: Obj) -> None:
