@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from e2e.support.frameworks import CONFIG, STORIES, child, example, simulation
-from sluice.api import keys
+from sluice.api import keys, multikueue
 from sluice.api.config import Configuration
 from sluice.api.frameworks import put_at, value_at
 from sluice.api.workload import Workload
@@ -71,6 +71,12 @@ def asks(obj, runtime=RUNTIME):
         s.name: (s.count, pod_requests(with_defaults(s.template["spec"], (), None)))
         for s in work(obj, runtime).pod_sets()
     }
+
+
+def test_an_object_that_is_left_to_multikueue_is_not_resumed_without_a_worker():
+    obj = held("PyTorchJob", {"spec.runPolicy.managedBy": multikueue.CONTROLLER})
+    result = work(obj).start(workload_of(obj), {})
+    assert (result.writes, [event.reason for event in result.events]) == ((), ["NotDispatched"])
 
 
 @pytest.mark.parametrize("kind", STORIES)

@@ -8,7 +8,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.frameworks import put_at, value_at
 from sluice.api.resources import PODS, Resource
 from sluice.api.workload import Workload
-from sluice.api.writes import Update, Write, merge_patch
+from sluice.api.writes import Event, Update, Write, merge_patch
 from sluice.jobs.protocols import DispatchableJob
 from sluice.translate.records import annotations_of, conditions_of, find_condition, labels_of, true_condition
 
@@ -72,6 +72,17 @@ def not_managed(obj: Obj, managed_by: str) -> str:
         f"{managed_by} must be {multikueue.CONTROLLER}, but is {found or 'unset'}. Sluice sets it when the "
         f"{obj['kind']} is created in a queue that dispatches, if this cluster knows the field: create it again"
     )
+
+
+def runs_nowhere(obj: Obj, managed_by: str, workload: Workload) -> Event | None:
+    """Returns a warning if the object is left to MultiKueue, and its admitted Workload has no worker."""
+    if not managed_by or value_at(obj, managed_by) != multikueue.CONTROLLER or workload.status.cluster_name:
+        return None
+    message = (
+        f"It stays suspended: {managed_by} is {multikueue.CONTROLLER}, but LocalQueue {workload.spec.queue_name} "
+        f"has sent it to no worker. Move it to a queue that dispatches, or create it again without {managed_by}"
+    )
+    return Event(obj, "NotDispatched", message, warning=True, routine=False)
 
 
 def set_status(resource: Resource, obj: Obj, status: Obj) -> list[Write]:

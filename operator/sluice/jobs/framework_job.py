@@ -195,6 +195,8 @@ class FrameworkJob(
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         if not self._suspended:
             return self._ungate_pods(workload, injections)
+        if warning := dispatch.runs_nowhere(self.obj, self._framework.managed_by or "", workload):
+            return JobWrites(events=[warning])
         if writes := self._adapter.writes_to_resume(self.obj):
             return JobWrites(writes)
         obj = self.record.load()

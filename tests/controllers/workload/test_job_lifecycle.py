@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.support import builders
-from sluice.api import keys
+from sluice.api import keys, multikueue
 from sluice.api.resources import JOBS, NAMESPACES
 from sluice.state.lifecycle import Inadmissible
 from tests.controllers.workload.harness import NOW, Scene, admitted, ago, having, held_job, ran, started
@@ -42,6 +42,18 @@ def test_an_eviction_suspends_clears_restores_and_only_then_releases():
     assert scene.show(job | {"status": suspension(seen=False)}).step() is None
     assert scene.show(job | {"status": suspension(seen=True) | {"active": 1}}).step() is None
     assert patch(job | {"status": suspension(seen=True)})["status"]["admission"] is None
+
+
+def test_a_job_that_is_left_to_multikueue_in_a_local_queue_says_why_it_stays_suspended():
+    scene, job = Scene(), held_job()
+    job["spec"]["managedBy"] = multikueue.CONTROLLER
+    workload = admitted(scene.compose(job))
+    assert scene.show(workload).step() is None
+    [warning] = scene.planner.warnings
+    assert warning.reason == "NotDispatched"
+    assert "without spec.managedBy" in warning.message
+    workload["status"]["clusterName"] = "east"
+    assert scene.show(workload).step().writes[0].patch["spec"]["suspend"] is False
 
 
 @pytest.mark.parametrize("ending", ["SuccessCriteriaMet", "FailureTarget"])

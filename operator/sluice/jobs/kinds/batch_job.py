@@ -261,6 +261,9 @@ class BatchJob(ElasticJob, DispatchableJob, JobWithAddedLabels, JobWithReclaimab
         selector = self._spec["template"]["spec"].get("nodeSelector") or {}
         if not self._suspended and injection.node_selector.items() <= selector.items():
             return JobWrites()  # An older Kueue started it, and left no marks.
+        path = BatchJobIntegration.managed_by_path
+        if self._suspended and (warning := dispatch.runs_nowhere(self.obj, path, workload)):
+            return JobWrites(events=[warning])
         if not self._has_admission and (writes := self._make_editable()):
             return JobWrites(writes)
         job = self.record.load()
