@@ -67,10 +67,11 @@ class GenericJob(Work, ABC):
 
     resource: Resource
 
-    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord], obj: Obj | None = None) -> None:
+        """`obj` is the record's object, if the caller has loaded it already."""
         super().__init__(pods)
         self.record = record
-        self.obj = record.load()  # Its labels choose the queue, and it gets the Events.
+        self.obj = obj or record.load()  # Its labels choose the queue, and it gets the Events.
         self.queue = labels_of(self.obj).get(keys.QUEUE, "")
         self.prebuilt = bool(annotation_or_label(self.obj, keys.PREBUILT_WORKLOAD))
         # Its place in the queue counts from this time. None makes it count from the Workload's creation.

@@ -22,7 +22,7 @@ from sluice.jobs.kinds.serving import mark_pods
 from sluice.jobs.pod_checks import active_pods, pods_at_once, requests_fit
 from sluice.jobs.protocols import DispatchableJob, JobWithAddedLabels, JobWithReclaimablePods
 from sluice.translate.admissions import reserved_counts
-from sluice.translate.pod_sets import pod_set, topology_request
+from sluice.translate.pod_sets import pod_set, topology_request, without_repeated_variables
 from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of, true_condition
 from sluice.translate.shapes import AddedLabels
 
@@ -93,15 +93,17 @@ def _min_count(job: Obj, count: int) -> int | None:
     return parse_count(annotations_of(job).get(keys.MIN_PARALLELISM, ""), count - 1) or None
 
 
-def _comparable(pod_sets: Sequence[PodSet]) -> list[Obj]:
+def _comparable(pod_sets: Sequence[PodSet]) -> list[tuple[object, ...]]:
     """Leaves out what Kueue writes differently for the same Job: the labels with its name, and the rank label."""
-    found = []
-    for each in pod_sets:
-        labels = {k: v for k, v in labels_of(each.template).items() if k not in keys.JOB_NAME_LABELS}
-        metadata = {"labels": labels, "annotations": annotations_of(each.template)}
-        template = {"metadata": metadata, "spec": each.pod_spec}
-        found.append(pod_set(each.name, template, each.count, each.min_count).wire())
-    return found
+    return [
+        (
+            (each.name, each.count, each.min_count),
+            {k: v for k, v in labels_of(each.template).items() if k not in keys.JOB_NAME_LABELS},
+            annotations_of(each.template),
+            without_repeated_variables(each.pod_spec),
+        )
+        for each in pod_sets
+    ]
 
 
 def _index_count(ranges: str) -> int:

@@ -78,7 +78,7 @@ class PodGroupIntegration(PodClaimingIntegration):
         return PodRecord(obj, gang, pod_set, managed=True, gang=gang)
 
     def work_of_pod(self, pod: PodRecord, obj: Obj, pods: Sequence[PodRecord]) -> Work | None:
-        return GangFollower(pod) if keys.FOLLOWER in annotations_of(obj) and is_lone(obj) else None
+        return GangFollower(pod, obj) if keys.FOLLOWER in annotations_of(obj) and is_lone(obj) else None
 
 
 def _workload_name(pod_group: str) -> str:
@@ -110,8 +110,8 @@ def _relabel(job: GenericJob, labels: dict[str, str]) -> None:
 class GangFollower(LonePod, JobWithNodeFit):
     """A member beyond `minMember`, which is admitted on its own."""
 
-    def __init__(self, pod: PodRecord) -> None:
-        super().__init__(pod)
+    def __init__(self, pod: PodRecord, obj: Obj) -> None:
+        super().__init__(pod, obj)
         _relabel(self, _queue_labels(self.obj))
 
 

@@ -70,14 +70,14 @@ def new_job(
         return None
     if annotation_or_label(obj, keys.GROUP_NAME):
         return pod_group.KueuePodGroup(members, workload)
-    return LonePod(pod)
+    return LonePod(pod, obj)
 
 
 class LonePod(AdoptableJob, DispatchablePods, JobWithOnHold, JobWithoutFinalizer):
     resource = PODS
 
-    def __init__(self, pod: PodRecord) -> None:
-        super().__init__(pod, [pod])
+    def __init__(self, pod: PodRecord, obj: Obj) -> None:
+        super().__init__(pod, [pod], obj)
         self.pod = pod
 
     @property

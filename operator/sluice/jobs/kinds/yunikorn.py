@@ -49,7 +49,7 @@ class ApplicationIntegration(PodClaimingIntegration):
         if not isinstance(pod, TaskPod):
             return None
         # Members of task groups wait for their BatchApplication.
-        return Work(pods) if pod.member else Task(pod)
+        return Work(pods) if pod.member else Task(pod, obj)
 
 
 def gate(pod: Obj, application_id: str) -> None:
@@ -110,8 +110,8 @@ class TaskPod(PodRecord):
 
 
 class Task(LonePod, ApplicationJob):
-    def __init__(self, pod: TaskPod) -> None:
-        super().__init__(pod)
+    def __init__(self, pod: TaskPod, obj: Obj) -> None:
+        super().__init__(pod, obj)
         self.queue = ""
         self.application, self.preemptible = pod.application, pod_metadata.preemptible(self.obj)
 

@@ -110,7 +110,7 @@ class ImportPlanner:
         record = registry.pod_record(labelled)
         if record.workload != workload_name(pod):
             return SkipReason.SHARED
-        job = LonePod(record)
+        job = LonePod(record, record.load())
         # Changing an existing label could detach the pod from its controller or its Service.
         found = [
             f"the label {key} is already {labels_of(pod)[key]!r}, and would become {value!r}"
