@@ -84,7 +84,7 @@ class TestGatesOfBehaviour:
         scene, job = Scene({"featureGates": {"ReclaimablePods": enabled}}), held_job(pods=3)
         workload = scene.compose(job)
         step = scene.show(admitted(workload), started(job, workload, {"succeeded": 1})).step()
-        assert bool(step and step.status.draft.reclaimable_pods) == enabled
+        assert bool(step and step.status.desired.reclaimable_pods) == enabled
 
     def test_priority_class_defaulting(self, enabled):
         job = defaulted(builders.job("job"), "WorkloadPriorityClassDefaulting", enabled)

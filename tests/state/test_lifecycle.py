@@ -47,7 +47,7 @@ def test_a_transition_writes_a_status_that_reads_back_as_its_target(state, trans
         assert status.update() is None
     else:
         WRITES[transition](status)
-        assert stored_state(status.draft) is (WorkloadState.PENDING if target in IN_MEMORY else target)
+        assert stored_state(status.desired) is (WorkloadState.PENDING if target in IN_MEMORY else target)
 
 
 @pytest.mark.parametrize(

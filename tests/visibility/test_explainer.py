@@ -211,11 +211,11 @@ def test_a_dry_run_queues_behind_all_work_and_leaves_no_trace():
     asked = local_explainer(copy, [], NOW, UNLIMITED)
     deployment = make.serving("Deployment", "web", replicas=3)
     deployment["metadata"]["namespace"] = "ns"
-    drafts = [
+    manifests = [
         (PODS, held(make.pod("p", namespace="ns")), None),
         (DEPLOYMENTS, deployment, held(make.pod("web"))),
     ]
-    answers = finish(asked.dry_run(drafts))
+    answers = finish(asked.dry_run(manifests))
     assert [(a.subject, a.position, a.starts_in_seconds) for a in answers] == [
         ("pod/p", 2, 300),
         ("deployment/web", 5, 450),
@@ -229,7 +229,7 @@ def test_a_dry_run_queues_behind_all_work_and_leaves_no_trace():
 
 
 @pytest.mark.parametrize("spec", [None, [], {"schedulingGates": ["a"]}])
-def test_a_draft_that_cannot_be_read_is_refused(spec):
+def test_a_manifest_that_cannot_be_read_is_refused(spec):
     pod = held(make.pod("p", namespace="ns"))
     pod["spec"] = pod["spec"] | spec if isinstance(spec, dict) else spec
     with pytest.raises(ValueError, match=r"wrong type|must be"):

@@ -158,7 +158,7 @@ class WorkloadMetrics:
 
     def status_written(self, status: StatusBuilder) -> None:
         view, spec, now = status.view, status.workload.spec, status.now
-        queue = status.draft.admission.cluster_queue if status.draft.admission else view.queue.name
+        queue = status.desired.admission.cluster_queue if status.desired.admission else view.queue.name
         if queue not in self._queue_sync.cluster_queues or view.record is None:
             return
         local_queue = Key(view.key.namespace, spec.queue_name)
@@ -178,7 +178,7 @@ class WorkloadMetrics:
         if ADMITTED in status.reached:
             both("admitted_workloads")
             both("admission_wait_time_seconds", value=waited)
-            if status.draft.admission_checks:
+            if status.desired.admission_checks:
                 both(
                     "admission_checks_wait_time_seconds",
                     value=min(waited, now - status.since(QUOTA_RESERVED)),
@@ -193,7 +193,7 @@ class WorkloadMetrics:
         if FINISHED in status.reached:
             both("finished_workloads")
             if status.find_true(ADMITTED):
-                earlier = status.draft.accumulated_past_execution_time_seconds or 0
+                earlier = status.desired.accumulated_past_execution_time_seconds or 0
                 both("execution_time_seconds", value=earlier + ran)
         if status.eviction:
             both("evicted_workloads", status.eviction.reason, status.eviction.underlying_cause)
@@ -216,7 +216,7 @@ class WorkloadMetrics:
         if preempted and status.preempting_queue in self._queue_sync.cluster_queues:
             self._add("preempted_workloads", status.preempting_queue, preempted.reason)
         stored = status.view.workload
-        released = stored and stored.status.admission and not status.draft.admission
+        released = stored and stored.status.admission and not status.desired.admission
         if released and (evicted := status.find_true(EVICTED)):
             took = status.now - status.since(EVICTED)
             self._add("workload_eviction_latency_seconds", queue, evicted.reason, value=took)

@@ -33,14 +33,14 @@ IMPORTED = "Imported"  # the reason of an admission that was written for pods wh
 
 
 class StatusBuilder:
-    """`draft` and `state` are what will be written. The view keeps what is stored."""
+    """`desired` and `state` are what will be written. The view keeps what is stored."""
 
     def __init__(self, view: WorkloadView, workload: Workload, tracked: WorkloadState, now: float) -> None:
         self.view, self.now = view, now
         self.state = tracked if view.state is WorkloadState.PENDING and tracked in IN_MEMORY else view.state
         # Parsing the status again is quicker than a deep copy.
-        self.draft = WorkloadStatus.model_validate(view.obj.get("status") or {})
-        self.workload = workload.model_copy(update={"status": self.draft})
+        self.desired = WorkloadStatus.model_validate(view.obj.get("status") or {})
+        self.workload = workload.model_copy(update={"status": self.desired})
         self._stored = workload.status
         self.events: list[Event] = []
         self.reached: list[str] = []  # the conditions that this change makes True
@@ -52,9 +52,9 @@ class StatusBuilder:
         self.stranded: Sequence[PodRecord] = ()  # unbound pods to delete, so that they are created again
 
     def update(self) -> Update | None:
-        patch = merge_patch(self._stored.wire(), self.draft.wire()) if self.draft != self._stored else {}
+        patch = merge_patch(self._stored.wire(), self.desired.wire()) if self.desired != self._stored else {}
         if patch and self.view.status_deferred:
-            patch |= self.draft.wire()
+            patch |= self.desired.wire()
         return Update(WORKLOADS, self.view.obj, {"status": patch}, "status") if patch else None
 
     def due(self, moment: float) -> bool:
@@ -64,10 +64,10 @@ class StatusBuilder:
         return moment <= self.now
 
     def find(self, kind: str) -> Condition | None:
-        return conditions.find(self.draft.conditions, kind)
+        return conditions.find(self.desired.conditions, kind)
 
     def find_true(self, kind: str) -> Condition | None:
-        return conditions.find_true(self.draft.conditions, kind)
+        return conditions.find_true(self.desired.conditions, kind)
 
     def since(self, kind: str) -> float:
         condition = self.find(kind)
@@ -83,7 +83,7 @@ class StatusBuilder:
             self.reached.append(kind)
         generation = self.workload.metadata.generation
         conditions.put(
-            self.draft.conditions, kind, holds, reason, message, now=self.now, generation=generation
+            self.desired.conditions, kind, holds, reason, message, now=self.now, generation=generation
         )
         return True
 
@@ -102,9 +102,9 @@ class StatusBuilder:
 
     def reserve(self, admission: AdmissionInfo, *, adopted: bool = False) -> None:
         self.state = next_state(self.state, Transition.ADOPT if adopted else Transition.RESERVE)
-        self.draft.admission = admissions.api_admission(admission)
-        if self.draft.resource_requests:
-            self.draft.resource_requests = []
+        self.desired.admission = admissions.api_admission(admission)
+        if self.desired.resource_requests:
+            self.desired.resource_requests = []
         message = f"Quota reserved in ClusterQueue {admission.queue}"
         self.put(QUOTA_RESERVED, True, IMPORTED if adopted else QUOTA_RESERVED, message)
         for kind in (EVICTED, PREEMPTED):
@@ -114,8 +114,8 @@ class StatusBuilder:
 
     def admit(self, reason: str = ADMITTED) -> None:
         self.state = next_state(self.state, Transition.ADMIT)
-        assert self.draft.admission
-        message = f"Admitted by ClusterQueue {self.draft.admission.cluster_queue}"
+        assert self.desired.admission
+        message = f"Admitted by ClusterQueue {self.desired.admission.cluster_queue}"
         self.put(ADMITTED, True, reason, message)
         self.add_event(ADMITTED, message)
         if self.view.replaces:
@@ -127,10 +127,10 @@ class StatusBuilder:
         status = old.workload.status
         for kind in (QUOTA_RESERVED, ADMITTED, PODS_READY, conditions.PODS_SCHEDULED):
             if earlier := conditions.find(status.conditions, kind):
-                conditions.remove(self.draft.conditions, kind)
+                conditions.remove(self.desired.conditions, kind)
                 generation = self.workload.metadata.generation
-                self.draft.conditions.append(earlier.model_copy(update={"observed_generation": generation}))
-        self.draft.accumulated_past_execution_time_seconds = status.accumulated_past_execution_time_seconds
+                self.desired.conditions.append(earlier.model_copy(update={"observed_generation": generation}))
+        self.desired.accumulated_past_execution_time_seconds = status.accumulated_past_execution_time_seconds
         sizes = (sum(admissions.reserved_counts(each).values()) for each in (old.workload, self.workload))
         message = "Grown from {} to {} pods".format(*sizes)
         self.put(conditions.RESIZED, True, "Grown", message)
@@ -150,16 +150,16 @@ class StatusBuilder:
         # A move undoes the work of this run, which must not use up its time limit.
         evicted = self.find_true(EVICTED)
         if self.find_true(ADMITTED) and not (evicted and evicted.reason == EvictionReason.DEFRAGMENTATION):
-            past = self.draft.accumulated_past_execution_time_seconds or 0
-            self.draft.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
-        self.draft.admission = None
+            past = self.desired.accumulated_past_execution_time_seconds or 0
+            self.desired.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
+        self.desired.admission = None
         self._reset_checks()
         for kind in (conditions.PODS_SCHEDULED, conditions.RESIZED, conditions.SHRINKING):
-            conditions.remove(self.draft.conditions, kind)
-        if self.draft.nominated_cluster_names:
-            self.draft.nominated_cluster_names = []
-        if self.draft.unhealthy_nodes:
-            self.draft.unhealthy_nodes = []
+            conditions.remove(self.desired.conditions, kind)
+        if self.desired.nominated_cluster_names:
+            self.desired.nominated_cluster_names = []
+        if self.desired.unhealthy_nodes:
+            self.desired.unhealthy_nodes = []
         if self.find(PODS_READY):
             self.put(PODS_READY, False, "WaitForStart", "Its pods have not started")
         self.wait(reason, message)
@@ -167,15 +167,15 @@ class StatusBuilder:
     def evict(self, reason: EvictionReason, message: str, underlying_cause: str = "") -> None:
         cause, under_way = EvictionCause(reason.value, underlying_cause), self.state is WorkloadState.EVICTED
         self.state = next_state(self.state, Transition.EVICT)
-        if not self.draft.admission:
+        if not self.desired.admission:
             # Retention and the order in the queue count from this eviction, not from one that is over.
-            conditions.remove(self.draft.conditions, EVICTED)
+            conditions.remove(self.desired.conditions, EVICTED)
         self.put(EVICTED, True, cause.encode(), message)
         self.add_event("DueTo".join(filter(None, ("Evicted", *cause))), message, routine=False)
         self._reset_checks()
         if under_way:
             return  # It is the same eviction, for a graver reason, and has been counted.
-        stats = self.draft.scheduling_stats = self.draft.scheduling_stats or SchedulingStats()
+        stats = self.desired.scheduling_stats = self.desired.scheduling_stats or SchedulingStats()
         self.eviction = next((e for e in stats.evictions if (e.reason, e.underlying_cause) == cause), None)
         if self.eviction is None:
             self.eviction = WorkloadSchedulingStatsEviction(**cause._asdict(), count=0)
@@ -184,7 +184,7 @@ class StatusBuilder:
 
     def _reset_checks(self) -> None:
         """An admission check's verdict holds for one reservation only."""
-        for check in self.draft.admission_checks:
+        for check in self.desired.admission_checks:
             if check.state != "Pending":
                 if check.state == "Retry":
                     check.retry_count = (check.retry_count or 0) + 1
@@ -194,13 +194,13 @@ class StatusBuilder:
 
     def requeue(self, holds: bool, reason: str, message: str) -> None:
         # Waits are counted from this condition, so each requeueing starts it anew.
-        conditions.remove(self.draft.conditions, REQUEUED)
+        conditions.remove(self.desired.conditions, REQUEUED)
         self.put(REQUEUED, holds, reason, message)
 
     def back_off(self, until: float, count: int | None = None) -> None:
         """Keeps it from being requeued before that time. Without a `count` of requeues, the stored one stays."""
-        count = count or (self.draft.requeue_state.count if self.draft.requeue_state else None)
-        self.draft.requeue_state = RequeueState(count=count, requeue_at=conditions.timestamp(until))
+        count = count or (self.desired.requeue_state.count if self.desired.requeue_state else None)
+        self.desired.requeue_state = RequeueState(count=count, requeue_at=conditions.timestamp(until))
 
     def finish(self, cause: Cause) -> None:
         self.state = next_state(self.state, Transition.FINISH)

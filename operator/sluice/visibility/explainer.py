@@ -46,11 +46,11 @@ from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import ObjectRecord, key_of
 from sluice.visibility import admitted, defragmentation, forecasts, stored, sweeps, targets
 from sluice.visibility.advice import Advisor, PriorityChoice
-from sluice.visibility.drafts import Drafts
 from sluice.visibility.forbidden import describe_forbidden, hiding_work, sees_queues
 from sluice.visibility.forecasts import Forecast, Forecasts
 from sluice.visibility.listing import Row, WorkloadIndex
 from sluice.visibility.nodes import node_usages
+from sluice.visibility.overlay import Overlay
 from sluice.visibility.pacing import TimeAllowance
 from sluice.visibility.preemptions import PreemptionLog
 from sluice.visibility.queue_tree import queue_trees
@@ -63,8 +63,8 @@ _NOT_IN_LINE = "it is not in line"
 _AFTER_SHARED = 0.1
 _WHOLE_CLUSTER = 20  # times the usual time, for a forecast that has to restore every queue first
 
-# A draft's kind, the draft, and for a Deployment or a StatefulSet one of its pods.
-Draft = tuple[Resource, Obj, Obj | None]
+# A manifest's kind, the manifest, and for a Deployment or a StatefulSet one of its pods.
+Manifest = tuple[Resource, Obj, Obj | None]
 
 
 @dataclass(frozen=True)
@@ -168,29 +168,29 @@ class Explainer:
             return sweep.explanation(
                 (yield from self.explain(PODS, key_of(sweep.pod))) if sweep.pod else None
             )
-        drafts = Drafts(self._state.listers, self.now)
-        workload = targets.workload_key(drafts.store, resource, key)
+        overlay = Overlay(self._state.listers, self.now)
+        workload = targets.workload_key(overlay.store, resource, key)
         if workload and sees_queues(self._forbidden):
-            drafts.add_workload(workload)
-        (answer,) = yield from self._explain_all(drafts, [(resource, key)], [workload] if workload else [])
+            overlay.add_workload(workload)
+        (answer,) = yield from self._explain_all(overlay, [(resource, key)], [workload] if workload else [])
         return answer
 
-    def dry_run(self, work: Sequence[Draft]) -> Steps[list[Explanation]]:
-        """Drafts that share a Workload get one answer. Raises ValueError for a draft that cannot be read."""
-        drafts, subjects = Drafts(self._state.listers, self.now), []
+    def dry_run(self, work: Sequence[Manifest]) -> Steps[list[Explanation]]:
+        """Manifests that share a Workload get one answer. Raises ValueError for a manifest that cannot be read."""
+        overlay, subjects = Overlay(self._state.listers, self.now), []
         try:
             for resource, obj, pod in work:
-                added = drafts.add(resource, obj)
-                last = (yield from drafts.add_replicas(resource, added, pod)) if pod else None
+                added = overlay.add(resource, obj)
+                last = (yield from overlay.add_replicas(resource, added, pod)) if pod else None
                 # Each pod of a Deployment has a Workload of its own, and the last one waits longest.
                 by_pod = last and resource is not STATEFUL_SETS
                 subjects.append((PODS, key_of(last)) if last and by_pod else (resource, key_of(added)))
-            for key in list(drafts.keys) if sees_queues(self._forbidden) else ():
-                drafts.add_workload(key)
+            for key in list(overlay.keys) if sees_queues(self._forbidden) else ():
+                overlay.add_workload(key)
                 yield
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"a field is missing or has the wrong type: {error}") from error
-        answers = yield from self._explain_all(drafts, subjects, list(drafts.keys))
+        answers = yield from self._explain_all(overlay, subjects, list(overlay.keys))
         kept: dict[object, Explanation] = {}
         for (resource, obj, _), answer in zip(work, answers, strict=True):
             answer.subject = f"{resource.kind.lower()}/{obj['metadata']['name']}"
@@ -200,12 +200,12 @@ class Explainer:
         return list(kept.values())
 
     def _explain_all(
-        self, drafts: Drafts, subjects: Sequence[tuple[Resource, Key]], keys: Sequence[Key]
+        self, overlay: Overlay, subjects: Sequence[tuple[Resource, Key]], keys: Sequence[Key]
     ) -> Steps[list[Explanation]]:
         """`keys` are the Workloads that may differ from the snapshot's."""
         waiting: dict[Key, WorkloadInfo | Inadmissible] = {}
         for key in keys if sees_queues(self._forbidden) else ():
-            view = drafts.view(key)
+            view = overlay.view(key)
             if view.workload and not view.workload.status.admission:
                 waiting[key] = Inadmissible() if view.work.active else pending_info(view, view.workload)
             yield
@@ -213,10 +213,10 @@ class Explainer:
         own = (yield from self._with_added(added)) if added else None
         answers = []
         for resource, name in subjects:
-            if (workload := targets.workload_key(drafts.store, resource, name)) is None:
+            if (workload := targets.workload_key(overlay.store, resource, name)) is None:
                 answer = not_queued(resource, name)
             else:
-                answer = yield from self._detailed(drafts.view(workload), waiting.get(workload), own)
+                answer = yield from self._detailed(overlay.view(workload), waiting.get(workload), own)
             answer.subject = f"{resource.kind.lower()}/{name.name}"
             answers.append(answer)
         return answers

@@ -34,7 +34,7 @@ from sluice.visibility import (
     targets,
 )
 from sluice.visibility.access import Access
-from sluice.visibility.explainer import Draft, Explainer
+from sluice.visibility.explainer import Explainer, Manifest
 from sluice.visibility.explainer_cache import ExplainerCache
 
 T = TypeVar("T")
@@ -120,11 +120,15 @@ async def _redact(q: Question, answers: Sequence[api.Explanation]) -> None:
 
 async def dry_run(q: Question) -> bytes:
     await q.require_workloads()
-    kinds = {(each.api_version, each.kind): each for each in targets.draft_kinds(q.cache.state.configuration)}
+    kinds = {
+        (each.api_version, each.kind): each for each in targets.dry_run_kinds(q.cache.state.configuration)
+    }
     try:
         request = api.DryRunRequest.model_validate_json(await q.request.read())
-        drafts = [_draft(obj, request.pods, kinds, q.namespace, q.caller.username) for obj in request.objects]
-        answers = await q.ask(lambda explainer: explainer.dry_run(drafts))
+        manifests = [
+            _manifest(obj, request.pods, kinds, q.namespace, q.caller.username) for obj in request.objects
+        ]
+        answers = await q.ask(lambda explainer: explainer.dry_run(manifests))
     except ValueError as error:
         raise _invalid(error) from None
     await _redact(q, answers)
@@ -132,9 +136,9 @@ async def dry_run(q: Question) -> bytes:
     return await q.run(_encoded(q.resource.type_meta | {"metadata": {}}, items))
 
 
-def _draft(
+def _manifest(
     obj: Obj, pods: Mapping[str, Obj], kinds: Mapping[tuple[str, str], Resource], namespace: str, user: str
-) -> Draft:
+) -> Manifest:
     """Raises ValueError. The namespace and the submitter are the request's, whatever the object says."""
     resource, metadata = kinds.get((str(obj.get("apiVersion")), str(obj.get("kind")))), obj.get("metadata")
     if resource is None:

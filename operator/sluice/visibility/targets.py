@@ -63,7 +63,7 @@ def workload_key(store: Store, resource: Resource, key: Key) -> Key | None:
     return Key(key.namespace, name) if name else None
 
 
-def draft_kinds(configuration: Configuration) -> list[Resource]:
+def dry_run_kinds(configuration: Configuration) -> list[Resource]:
     """Returns the kinds that a dry run takes."""
     usual = (
         kinds.PODS,

@@ -80,7 +80,7 @@ class Scene:
         if step is None or step.status is None:
             return {}
         stored = step.status.view.workload.status.conditions
-        return {c.type: (c.status, c.reason) for c in step.status.draft.conditions if c not in stored}
+        return {c.type: (c.status, c.reason) for c in step.status.desired.conditions if c not in stored}
 
     def writes(self):
         """The next step's, as "Verb name"."""

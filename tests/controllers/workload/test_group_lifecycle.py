@@ -59,7 +59,7 @@ def test_stopped_members_need_replacing_whatever_their_exit_codes(mark, phases):
     workload = admitted(scene.compose(A, B))
     scene.show(workload, *(deleted(ran(pod, phase, mark)) for pod, phase in zip((A, B), phases, strict=True)))
     assert scene.change() == {"WaitingForReplacementPods": ("True", "PodsFailed")}
-    assert scene.step().status.draft.reclaimable_pods == []
+    assert scene.step().status.desired.reclaimable_pods == []
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from sluice.api.config import Configuration
 from sluice.config_file import load_configuration, parse_configuration
 from sluice.errors import UserError
 from sluice.tools.cli.main import app
-from sluice.tools.explain.drafts import read_drafts
+from sluice.tools.explain.manifests import read_manifests
 from sluice.tools.importer import mapping
 from sluice.tools.sandbox import examples
 from sluice.translate.yunikorn import configmaps, validation
@@ -39,7 +39,7 @@ READERS = {
     "simulate --nodes": lambda path: run("simulate", "--jobs", JOBS, "--queues", QUEUES, "--nodes", path),
     "simulate --jobs": lambda path: run("simulate", "--jobs", path),
     "queues check": lambda path: run("queues", "check", path),
-    "explain -f": lambda path: read_drafts(path, "default", Configuration()),
+    "explain -f": lambda path: read_manifests(path, "default", Configuration()),
     "import": mapping.from_file,
     "--config": load_configuration,
     "the chart's ConfigMap": lambda path: parse_configuration(path.read_text(), "sluice"),

@@ -11,7 +11,7 @@ from sluice.state.status_builder import StatusBuilder
 
 def admit_when_ready(status: StatusBuilder) -> None:
     _list_checks(status)
-    if waiting := [check.name for check in status.draft.admission_checks if check.state != "Ready"]:
+    if waiting := [check.name for check in status.desired.admission_checks if check.state != "Ready"]:
         status.put(
             ADMITTED, False, "UnsatisfiedAdmissionChecks", f"Waiting for the checks {', '.join(waiting)}"
         )
@@ -29,7 +29,7 @@ def while_pending(status: StatusBuilder) -> None:
 
 def react(status: StatusBuilder) -> bool:
     """Acts on checks that have rejected the Workload or asked for a retry, and returns whether any has."""
-    states = status.draft.admission_checks
+    states = status.desired.admission_checks
     if rejected := [check for check in states if check.state == "Rejected"]:
         message = _verdicts(rejected, "rejected it")
         if status.put(DEACTIVATION_TARGET, True, "AdmissionCheck", message):
@@ -56,7 +56,7 @@ def _verdicts(states: list[AdmissionCheckState], verdict: str) -> str:
 
 def _list_checks(status: StatusBuilder) -> None:
     """Lists the checks that apply. Before a reservation, those are the ones that apply whichever flavor it gets."""
-    queue, admission = status.view.cluster_queue(status.view.queue.name), status.draft.admission
+    queue, admission = status.view.cluster_queue(status.view.queue.name), status.desired.admission
     if queue is None:
         return
     rules = check_rules(queue)
@@ -66,13 +66,13 @@ def _list_checks(status: StatusBuilder) -> None:
     else:
         flavors = set(flavors_of(queue))
         names = [rule.name for rule in rules if not rule.on_flavors or flavors <= set(rule.on_flavors)]
-    stored = {check.name: check for check in status.draft.admission_checks}
+    stored = {check.name: check for check in status.desired.admission_checks}
     if not admission:
         # A check on some flavors only must not lose its count of retries between two reservations.
         names += [rule.name for rule in rules if rule.name in stored and stored[rule.name].retry_count]
     if set(names) != stored.keys():
         now = conditions.timestamp(status.now)
-        status.draft.admission_checks = [
+        status.desired.admission_checks = [
             stored.get(name)
             or AdmissionCheckState(name=name, state="Pending", last_transition_time=now, message="")
             for name in sorted(set(names))

@@ -176,7 +176,7 @@ class WorkloadPlanner:
             return None
         created = Event(job.obj, "CreatedWorkload", f"Created Workload {view.key.name}")
         status = self._initial_status(view.draft) if view.draft else None
-        if status and (admitted := initial_status.with_status(workload, status.draft.wire())):
+        if status and (admitted := initial_status.with_status(workload, status.desired.wire())):
             return self._action([Create(WORKLOADS, admitted)], [created], status=status)
         return self._action([Create(WORKLOADS, workload)], [created])
 

@@ -25,7 +25,7 @@ def must_fail(view: WorkloadView) -> bool:
 def enforce(status: StatusBuilder) -> None:
     """Deactivates or evicts an admitted Workload whose time is up."""
     if limit := status.workload.spec.maximum_execution_time_seconds:
-        left = limit - (status.draft.accumulated_past_execution_time_seconds or 0)
+        left = limit - (status.desired.accumulated_past_execution_time_seconds or 0)
         if status.due(status.since(ADMITTED) + left):
             message = f"it ran for its maximum execution time of {limit} s"
             status.put(DEACTIVATION_TARGET, True, OUT_OF_TIME, message)
@@ -66,7 +66,7 @@ def _enforce_readiness(status: StatusBuilder, settings: WaitForPodsReady) -> Non
         cause, since, timeout = "WaitForStart", status.since(ADMITTED), settings.timeout
     if not timeout or not status.due(since + timeout):
         return
-    strategy, state = settings.requeuing_strategy, status.draft.requeue_state
+    strategy, state = settings.requeuing_strategy, status.desired.requeue_state
     count = ((state and state.count) or 0) + 1
     if strategy.backoff_limit_count is not None and count > strategy.backoff_limit_count:
         message = f"its pods were not ready in time, and it had been requeued {count - 1} times"

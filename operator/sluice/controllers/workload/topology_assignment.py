@@ -22,7 +22,7 @@ _RETRY_EVERY = 3.0  # seconds between tries to find room for ranks that have los
 
 
 def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
-    """Adds the topologyAssignment to an admission that was just drafted."""
+    """Adds the topologyAssignment to an admission that was just put in the status."""
     _mark_delayed(status, admission)
     if not any(entry.nodes for entry in admission.assignments):
         return
@@ -36,11 +36,11 @@ def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
 
 def extend(status: StatusBuilder, current: WorkloadView, added: AdmissionInfo) -> None:
     """Like `record`, for a slice that adds pods to the `current` one. The pods that it has keep their nodes."""
-    assert status.draft.admission and current.workload
+    assert status.desired.admission and current.workload
     held, ranks = admissions.reserved_counts(current.workload), ranks_by_pod_set(current, current.workload)
     record(status, replace(added, assignments=tuple(e for e in added.assignments if not held[e.name])))
     entries = {entry.name: entry for entry in added.assignments}
-    for stored in status.draft.admission.pod_set_assignments:
+    for stored in status.desired.admission.pod_set_assignments:
         if not (stored.name in ranks and (kept := ranks[stored.name].held)):
             continue
         domains = [ranks[stored.name].domains[rank] for rank in kept]
@@ -53,7 +53,7 @@ def extend(status: StatusBuilder, current: WorkloadView, added: AdmissionInfo) -
 
 def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
     """Marks the pod sets that need nodes and have none, because their flavor requests nodes after the reservation."""
-    view, stored = status.view, status.draft.admission
+    view, stored = status.view, status.desired.admission
     if stored is None or not view.may_be_placed:
         return
     unplanned = {entry.name for entry in admission.assignments if entry.count and not entry.nodes}
@@ -100,10 +100,10 @@ def _find_nodes(
 
 
 def _write(status: StatusBuilder, admission: AdmissionInfo) -> None:
-    assert status.draft.admission
+    assert status.desired.admission
     sets = {pod_set.name: pod_set for pod_set in status.workload.spec.pod_sets}
     planned = {entry.name: entry for entry in admission.assignments if entry.nodes}
-    for stored in status.draft.admission.pod_set_assignments:
+    for stored in status.desired.admission.pod_set_assignments:
         if entry := planned.get(stored.name):
             stored.topology_assignment = _assignment(status.view, sets[entry.name], entry)
 
@@ -158,8 +158,8 @@ def repair(status: StatusBuilder) -> None:
         lost = {name: [rank for rank in used[name] if placed[name].nodes[rank] in failed] for name in used}
         if _move(status, placed, lost, failed):
             return
-    elif status.draft.unhealthy_nodes:
-        status.draft.unhealthy_nodes = []
+    elif status.desired.unhealthy_nodes:
+        status.desired.unhealthy_nodes = []
     if job.is_held:
         # Until the first pod is ungated, the whole gang must still fit.
         running = any(pod.may_be_running for pod in view.work.pods)
@@ -177,8 +177,8 @@ def _move(
     if isinstance(repaired, AdmissionInfo):
         if repaired != current:
             _write(status, repaired)
-            if status.draft.unhealthy_nodes:
-                status.draft.unhealthy_nodes = []
+            if status.desired.unhealthy_nodes:
+                status.desired.unhealthy_nodes = []
             cause = f"{', '.join(sorted(failed))} failed" if failed else "their room was taken"
             status.add_event("Replanned", f"Some of its pods have new nodes, since {cause}", routine=False)
         return repaired != current
@@ -199,8 +199,8 @@ def _move(
     status.due(status.now + _RETRY_EVERY)
     if not failed:
         status.no_room = repaired
-    elif (unhealthy := sorted(failed)[:8]) != [node.name for node in status.draft.unhealthy_nodes]:
-        status.draft.unhealthy_nodes = [UnhealthyNode(name=name) for name in unhealthy]
+    elif (unhealthy := sorted(failed)[:8]) != [node.name for node in status.desired.unhealthy_nodes]:
+        status.desired.unhealthy_nodes = [UnhealthyNode(name=name) for name in unhealthy]
         message = f"No node can replace {', '.join(unhealthy)} yet: {repaired}"
         status.add_event("NodeFailures", message, warning=True, routine=False)
     return False

@@ -1,4 +1,4 @@
-"""Decides which transition of state/lifecycle.py a Workload is due for, and drafts it in its status."""
+"""Decides which transition of state/lifecycle.py a Workload is due for, and puts it in the desired status."""
 
 import math
 from collections import Counter
@@ -34,7 +34,7 @@ _INACTIVE = "Deactivated: spec.active is false"
 
 def advance(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view, job = status.view, status.view.job
-    if status.draft.admission and _only_leftovers_run(status):
+    if status.desired.admission and _only_leftovers_run(status):
         _reclaim(status, _not_running(status))
     if status.state is WorkloadState.FINISHED:
         return
@@ -42,7 +42,7 @@ def advance(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         status.finish(outcome)
         return
     _deactivate(status)
-    if status.draft.admission:
+    if status.desired.admission:
         _with_quota(status, tracked)
     else:
         _without_quota(status, tracked)
@@ -53,15 +53,15 @@ def advance(status: StatusBuilder, tracked: TrackedWorkload) -> None:
 
 
 def report(status: StatusBuilder, tracked: TrackedWorkload) -> None:
-    """Drafts the reason why the Workload waits. That only informs people, so it is written last."""
+    """Sets the reason why the Workload waits. That only informs people, so it is written last."""
     match status.state:
         case WorkloadState.INADMISSIBLE if tracked.inadmissible and tracked.inadmissible.reason:
             status.wait(tracked.inadmissible.reason, tracked.inadmissible.message)
         case WorkloadState.PENDING if tracked.info and tracked.wait:
             status.wait(tracked.wait.reason, tracked.wait.message)
             requests = [_request(pod_set) for pod_set in tracked.info.pod_sets]
-            if [r.wire() for r in requests] != [r.wire() for r in status.draft.resource_requests]:
-                status.draft.resource_requests = requests
+            if [r.wire() for r in requests] != [r.wire() for r in status.desired.resource_requests]:
+                status.desired.resource_requests = requests
         case WorkloadState.UNADMITTED:
             message = "Some of its pods run without an admission; it queues once they have ended"
             status.wait("PendingEvaluation", message)
@@ -77,16 +77,16 @@ def _deactivate(status: StatusBuilder) -> None:
         return
     target, requeued = status.find_true(DEACTIVATION_TARGET), status.find_true(REQUEUED)
     eviction = status.view.eviction
-    reactivated = not status.draft.admission and requeued and requeued.reason == "Reactivated"
+    reactivated = not status.desired.admission and requeued and requeued.reason == "Reactivated"
     if target:
-        conditions.remove(status.draft.conditions, DEACTIVATION_TARGET)
+        conditions.remove(status.desired.conditions, DEACTIVATION_TARGET)
         status.evict(EvictionReason.DEACTIVATED, f"Deactivated: {target.message}", target.reason)
     elif reactivated or not (eviction and eviction.reason == EvictionReason.DEACTIVATED):
         status.evict(EvictionReason.DEACTIVATED, _INACTIVE)
     else:
         return
-    status.draft.requeue_state = None
-    if not status.draft.admission:
+    status.desired.requeue_state = None
+    if not status.desired.admission:
         status.requeue(False, "Deactivated", "It is deactivated")
 
 
@@ -97,7 +97,7 @@ def _with_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view = status.view
     if status.state is not WorkloadState.EVICTED and not status.find_true(DEACTIVATION_TARGET):
         _evict_if_due(status, tracked)
-    if not status.draft.admission:
+    if not status.desired.admission:
         return
     given_back = _given_back(status)
     if evicted := status.find_true(EVICTED):
@@ -123,7 +123,7 @@ def _end_eviction(status: StatusBuilder, evicted: Condition) -> None:
     cause = EvictionCause.decode(evicted.reason)
     status.release("PendingEvaluation", evicted.message)
     if cause.underlying_cause == OUT_OF_TIME:
-        status.draft.accumulated_past_execution_time_seconds = None
+        status.desired.accumulated_past_execution_time_seconds = None
     if timeouts.must_fail(status.view):
         status.finish(Cause("Failed", evicted.message))
     else:
@@ -201,7 +201,7 @@ def _changed_queue(status: StatusBuilder, job: GenericJob) -> bool:
 
 
 def _missing_flavor(status: StatusBuilder) -> str | None:
-    assignments = status.draft.admission.pod_set_assignments if status.draft.admission else ()
+    assignments = status.desired.admission.pod_set_assignments if status.desired.admission else ()
     names = (name for entry in assignments for name in entry.flavors.values())
     return next((name for name in names if status.view.flavor(name) is None), None)
 
@@ -269,7 +269,7 @@ def _without_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
 
 
 def _requeue_if_due(status: StatusBuilder) -> None:
-    view, backoff, requeued = status.view, status.draft.requeue_state, status.find(REQUEUED)
+    view, backoff, requeued = status.view, status.desired.requeue_state, status.find(REQUEUED)
     if backoff and backoff.requeue_at:
         if not status.due(conditions.seconds(backoff.requeue_at)):
             return
@@ -310,13 +310,13 @@ def _not_running(status: StatusBuilder) -> dict[str, int]:
 
 
 def _reclaim(status: StatusBuilder, counted: Mapping[str, int]) -> None:
-    stored = {entry.name: entry.count for entry in status.draft.reclaimable_pods}
+    stored = {entry.name: entry.count for entry in status.desired.reclaimable_pods}
     # Quota that was given back cannot be taken again without a new admission.
-    floor = stored if status.draft.admission else {}
+    floor = stored if status.desired.admission else {}
     pod_sets = status.workload.spec.pod_sets
     counts = {s.name: min(s.count, max(counted.get(s.name, 0), floor.get(s.name, 0))) for s in pod_sets}
     if (counts := {name: count for name, count in counts.items() if count}) != stored:
-        status.draft.reclaimable_pods = [ReclaimablePod(name=name, count=n) for name, n in counts.items()]
+        status.desired.reclaimable_pods = [ReclaimablePod(name=name, count=n) for name, n in counts.items()]
 
 
 def _count_pods(status: StatusBuilder, job: GenericJob) -> None:

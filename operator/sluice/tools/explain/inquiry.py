@@ -29,14 +29,14 @@ from sluice.kube.read_api import ReadApi, UnavailableError
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain.drafts import accepted, read_drafts
 from sluice.tools.explain.local import FOR_MANY, FOR_ONE, local_explainer
+from sluice.tools.explain.manifests import accepted, read_manifests
 from sluice.tools.explain.targets import representative
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import pod_groups_named_in
 from sluice.translate.records import ObjectRecord, find_condition, key_of, labels_of, true_condition
 from sluice.visibility import stored, sweeps
-from sluice.visibility.explainer import Draft, Effort, Explainer, not_queued
+from sluice.visibility.explainer import Effort, Explainer, Manifest, not_queued
 from sluice.visibility.forbidden import describe_forbidden, hiding_work
 from sluice.visibility.targets import parse_target, workload_key
 
@@ -212,12 +212,12 @@ class Inquiry:
     # Work that is not submitted yet
 
     async def about_file(self, path: Path, namespace: str) -> list[Explanation]:
-        by_namespace: dict[str, list[Draft]] = {}
-        subjects = {}  # A draft whose name is taken gets another, but is spoken of by the one that it was given.
-        for resource, obj in read_drafts(path, namespace, await self.configuration()):
-            draft = await accepted(self._client, resource, obj)
-            key, kind = key_of(draft[1]), resource.kind.lower()
-            by_namespace.setdefault(key.namespace, []).append(draft)
+        by_namespace: dict[str, list[Manifest]] = {}
+        subjects = {}  # A manifest whose name is taken gets another, but is spoken of by the one that it was given.
+        for resource, obj in read_manifests(path, namespace, await self.configuration()):
+            manifest = await accepted(self._client, resource, obj)
+            key, kind = key_of(manifest[1]), resource.kind.lower()
+            by_namespace.setdefault(key.namespace, []).append(manifest)
             subjects[key.namespace, f"{kind}/{key.name}"] = (
                 f"{kind}/{obj['metadata'].get('name') or key.name}"
             )
@@ -228,17 +228,17 @@ class Inquiry:
                 await self._without_rights(answer)
         return answers
 
-    async def _dry_run(self, namespace: str, drafts: Sequence[Draft]) -> list[Explanation]:
-        pods = {f"{resource.kind}/{obj['metadata']['name']}": pod for resource, obj, pod in drafts if pod}
-        request = api.DryRunRequest(objects=[obj for _, obj, _ in drafts], pods=pods)
+    async def _dry_run(self, namespace: str, manifests: Sequence[Manifest]) -> list[Explanation]:
+        pods = {f"{resource.kind}/{obj['metadata']['name']}": pod for resource, obj, pod in manifests if pod}
+        request = api.DryRunRequest(objects=[obj for _, obj, _ in manifests], pods=pods)
         if answers := await self._from_api(lambda remote: remote.dry_run(namespace, request)):
             return answers
         explainer = await self._explainer(FOR_ONE)
         with as_user_error("the work"):
-            return finish(explainer.dry_run(drafts))
+            return finish(explainer.dry_run(manifests))
 
     async def _without_rights(self, answer: Explanation) -> None:
-        """Says the little that can be said of a draft, which has no condition to fall back on."""
+        """Says the little that can be said of a manifest, which has no condition to fall back on."""
         answer.state, answer.reason = "Unknown", "Unknown"
         answer.message = "the API server would accept it; whether it fits cannot be seen with your rights"
         if name := answer.local_queue:

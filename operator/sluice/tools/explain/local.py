@@ -9,9 +9,9 @@ from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain.cache import SyncCache
 from sluice.tools.explain.unrelated import unrelated_workloads
-from sluice.visibility.drafts import Drafts
 from sluice.visibility.explainer import Effort, Explainer
 from sluice.visibility.forbidden import sees_queues
+from sluice.visibility.overlay import Overlay
 from sluice.visibility.preemptions import PreemptionLog
 
 # Nothing else waits for this process, so a forecast may take much longer than in the operator.
@@ -57,7 +57,7 @@ def local_explainer(
 
 def add_missing_workloads(cluster: ClusterCopy, now: float) -> None:
     """Adds the Workloads that the operator is about to create."""
-    drafts = Drafts(cluster.listers, now)
+    overlay = Overlay(cluster.listers, now)
     for key in cluster.unsynced():
-        if cluster.store.get(WORKLOADS, key) is None and (workload := drafts.add_workload(key)):
+        if cluster.store.get(WORKLOADS, key) is None and (workload := overlay.add_workload(key)):
             cluster.add(WORKLOADS, workload)

@@ -12,15 +12,15 @@ from sluice.api.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, WORKLOADS, Re
 from sluice.errors import UserError, as_user_error
 from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import ApiError, Client
-from sluice.visibility.explainer import Draft
-from sluice.visibility.targets import draft_kinds
+from sluice.visibility.explainer import Manifest
+from sluice.visibility.targets import dry_run_kinds
 
 _SERVER_SET = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "generation")
 
 
-def read_drafts(path: Path, namespace: str, configuration: Configuration) -> list[tuple[Resource, Obj]]:
+def read_manifests(path: Path, namespace: str, configuration: Configuration) -> list[tuple[Resource, Obj]]:
     """Returns the work in a file. Objects that name no namespace get `namespace`."""
-    known = {resource.kind: resource for resource in draft_kinds(configuration)}
+    known = {resource.kind: resource for resource in dry_run_kinds(configuration)}
     with as_user_error(path):
         found = yaml_file.parse(yaml_file.text(path, MAX_MANIFEST_BYTES))
         objects = [o for each in found if isinstance(each, dict) for o in each.get("items") or [each]]
@@ -36,7 +36,7 @@ def read_drafts(path: Path, namespace: str, configuration: Configuration) -> lis
     return [(known[obj["kind"]], obj) for obj in work]
 
 
-async def accepted(client: Client, resource: Resource, obj: Obj) -> Draft:
+async def accepted(client: Client, resource: Resource, obj: Obj) -> Manifest:
     """Raises UserError if the API server would refuse it, or its pods."""
     obj = await _dry_run(client, resource, obj)
     obj["metadata"].pop("managedFields", None)

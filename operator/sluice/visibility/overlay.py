@@ -54,13 +54,13 @@ class _OverlayIndex(OwnerIndex):
         return stored_owners + owners, stored_pods + pods
 
 
-class Drafts:
+class Overlay:
     def __init__(self, listers: Listers, now: float) -> None:
         self.store = _OverlayStore(listers.store)
         index = _OverlayIndex(self.store, listers.owner_index)
         self._listers, self._now = replace(listers, store=self.store, owner_index=index), now
         self._versions = count(2**62)  # later than any that a cluster has given out
-        self.keys: dict[Key, None] = {}  # of the Workloads that the drafts name, in order
+        self.keys: dict[Key, None] = {}  # of the Workloads that the added objects name, in order
         index.listeners.append(self.keys.setdefault)
 
     def view(self, key: Key) -> WorkloadView:
