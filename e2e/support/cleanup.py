@@ -54,9 +54,8 @@ class Cleanup:
     def _remove(self, resource, metadata):
         path = resource.path(metadata.get("namespace", ""), metadata["name"])
         with _unless_gone():
-            if (
-                resource.kind == "BatchApplication"
-            ):  # its status may still count the pods that were just removed
+            if resource.kind == "BatchApplication":
+                # Its status may still count the pods that were just removed.
                 patch = {"status": {"counts": None}}
                 self._api.request("PATCH", f"{path}/status", patch, media="application/merge-patch+json")
             self._api.request("DELETE", path, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from sluice.scheduler.types import Key
 
-_DEFERRED_PER_PASS = 100  # Each takes about a millisecond to sync.
+_BACKGROUND_PER_PASS = 100  # Each takes about a millisecond to sync.
 # After this many keys have changed while `due` runs, further ones wait for its next call.
 _MAX_LATE_KEYS = 500
 
@@ -17,7 +17,7 @@ class Dirty(enum.Enum):
     STALE = enum.auto()  # Only an object that it refers to has changed.
     # Likewise, but it is pending. One edit of a queue marks all that wait in it, and other work must not be held up
     # until each has been synced. So these may stay dirty over several passes of the scheduler.
-    DEFERRED = enum.auto()
+    BACKGROUND = enum.auto()
 
 
 class DirtySet:
@@ -46,8 +46,10 @@ class DirtySet:
         The caller discards each key, and may pause in between. Keys that change meanwhile are yielded too, so that
         the scheduler sees the cluster as of one moment. That has a limit, or a steady stream would stop admissions.
         """
-        changed, stale, deferred = self._keys.values()
-        yield from chain(self._sweep(changed), self._sweep(stale), self._sweep(deferred, _DEFERRED_PER_PASS))
+        changed, stale, background = self._keys.values()
+        yield from chain(
+            self._sweep(changed), self._sweep(stale), self._sweep(background, _BACKGROUND_PER_PASS)
+        )
         late = 0
         while (changed or stale) and late < _MAX_LATE_KEYS:
             for keys in (changed, stale):

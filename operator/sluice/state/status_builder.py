@@ -27,9 +27,8 @@ from sluice.state.lifecycle import (
 )
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
+from sluice.translate.adoption import IMPORTED
 from sluice.translate.records import PodRecord
-
-IMPORTED = "Imported"  # the reason of an admission that was written for pods which ran already
 
 
 class StatusBuilder:

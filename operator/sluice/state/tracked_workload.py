@@ -10,7 +10,7 @@ from sluice.state.accounting.meter import Run
 from sluice.state.lifecycle import Inadmissible, Transition, WorkloadState, next_state
 from sluice.state.pending_counts import Counted
 from sluice.state.queue_sync import ObjectRef
-from sluice.state.usage import Unpinned
+from sluice.state.quota_reservation import Unpinned
 
 NOT_CREATED = 0  # stands for the version of a Workload that does not exist
 

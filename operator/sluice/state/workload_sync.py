@@ -16,7 +16,7 @@ from sluice.jobs.interface import Cause
 from sluice.kube.store import Change
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
-from sluice.state import drafts, equal_workloads, unadmitted_pods, unreadable, usage
+from sluice.state import drafts, equal_workloads, quota_reservation, unadmitted_pods, unreadable
 from sluice.state.accounting.meter import Meter
 from sluice.state.dirty_set import Dirty, DirtySet
 from sluice.state.lifecycle import Inadmissible, PendingIn, WorkloadState
@@ -68,7 +68,7 @@ class WorkloadSync:
 
     def mark_stale(self, key: Key) -> None:
         pending = self.leading and self._scheduler.workload(key) and not self._scheduler.reservation(key)
-        self.mark(key, Dirty.DEFERRED if pending else Dirty.STALE)
+        self.mark(key, Dirty.BACKGROUND if pending else Dirty.STALE)
 
     def add_dependencies(self, view: WorkloadView) -> None:
         """From now on, a change to anything that the view has looked up marks its key dirty."""
@@ -100,7 +100,7 @@ class WorkloadSync:
                     self.tracked[key] = tracked = TrackedWorkload(WorkloadState.PENDING, info=info)
                     self.count(tracked, equal.counted)
                     self.dirty.discard(key)
-                    self.dirty.add(key, Dirty.DEFERRED)
+                    self.dirty.add(key, Dirty.BACKGROUND)
                     continue
                 self.sync(key)
                 # Some kinds of work take their place in line from elsewhere than their job.
@@ -225,10 +225,10 @@ class WorkloadSync:
                 "PendingEvaluation", "A former leader's admission arrived too late to count"
             )
         tracked.observe(view.state)
-        if usage.is_leaving(view):
+        if quota_reservation.is_leaving(view):
             tracked.preemption = None
         evicting = bool(tracked.preemption or tracked.revoked)
-        info, reservation = usage.of_admitted(
+        info, reservation = quota_reservation.of_admitted(
             view, workload, tracked.unpinned, evicting=evicting, shrinking=bool(tracked.shrink)
         )
         if tracked.shrink and (
@@ -244,7 +244,9 @@ class WorkloadSync:
             self._remove(view.key, tracked, WorkloadState.UNADMITTED)
             return
         tracked.observe(WorkloadState.UNADMITTED)
-        self._scheduler.reserve(*usage.of_unadmitted(view, admission, evicting=bool(tracked.preemption)))
+        self._scheduler.reserve(
+            *quota_reservation.of_unadmitted(view, admission, evicting=bool(tracked.preemption))
+        )
 
     def _sync_unreadable(self, key: Key, tracked: TrackedWorkload, error: Exception) -> None:
         """What cannot be read is charged what its admission says, and is given no more."""

@@ -84,9 +84,8 @@ class Submitters:
 
     def _after_edit(self, obj: Obj, old: Obj, editor: str) -> str:
         """Who created an object is not known afterwards, so one that is edited into a queue is the editor's."""
-        if (
-            obj["kind"] == kinds.PODS.kind
-        ):  # Only the importer and administrators can queue a pod that exists.
+        if obj["kind"] == kinds.PODS.kind:
+            # Only the importer and administrators can queue a pod that exists.
             return submitter_of(old) if keys.MANAGED in labels_of(old) else ""
         always = self._queues_everything or obj["kind"] == kinds.WORKLOADS.kind
         marks = [*_OWN_MARKS, *self._template_marks] if _template(old) else _OWN_MARKS

@@ -59,9 +59,8 @@ class SchedulerRunner:
         await self._sync_dirty()
         await self._sync_budgets(at_once=True)
         self._state.quota_shares.sync(at_once=True)
-        if (
-            self._state.node_reservations.specs
-        ):  # Work that was admitted earlier may start before the first pass.
+        # Work that was admitted earlier may start before the first pass, and must keep off reserved nodes.
+        if self._state.node_reservations.specs:
             await run_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock)
         self._sync.lead()
         for key in sorted(self._sync.tracked, key=self._state.owner_index.first_seen):

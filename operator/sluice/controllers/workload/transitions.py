@@ -14,13 +14,14 @@ from sluice.controllers.workload import admission_checks, bind_timeout, moves, t
 from sluice.jobs.interface import Cause, GenericJob
 from sluice.jobs.protocols import ComposableJob, JobWithNodeFit, JobWithReclaimablePods
 from sluice.scheduler.types import Key, PodSetInfo
-from sluice.state import elastic, unadmitted_pods, usage
+from sluice.state import elastic, quota_reservation, unadmitted_pods
 from sluice.state.lifecycle import BACKOFF_FINISHED, OUT_OF_TIME, EvictionCause, EvictionReason, WorkloadState
 from sluice.state.queue_sync import stopped
-from sluice.state.status_builder import IMPORTED, StatusBuilder
+from sluice.state.status_builder import StatusBuilder
 from sluice.state.tracked_workload import AssumedPreemption, TrackedWorkload
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import quantities
+from sluice.translate.adoption import IMPORTED
 
 _PREEMPTION_RULES = {
     "ByPodPriority": "the higher priority of its pods",
@@ -297,7 +298,9 @@ def _only_leftovers_run(status: StatusBuilder) -> bool:
         return status.state is WorkloadState.FINISHED
     # This is halfway to being stuck, so that a preemptor gets this quota before it looks for other victims.
     overdue_at = (view.grace_ends_at + view.stuck_at) / 2
-    stopping = overdue_at < math.inf and (usage.is_leaving(view) or usage.is_ending(view))
+    stopping = overdue_at < math.inf and (
+        quota_reservation.is_leaving(view) or quota_reservation.is_ending(view)
+    )
     return stopping and status.due(overdue_at)
 
 

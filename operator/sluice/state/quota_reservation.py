@@ -50,7 +50,8 @@ def of_admitted(
         admission, first = elastic.combined(admission, held, -1), {e.name: e.count for e in held.assignments}
         planned = tuple(pod for pod in planned if pod.rank >= first.get(pod.pod_set, 0))
     with_shapes = planned or movable.returns_as(view, workload)
-    return placed_info(view, workload, ranks) if with_shapes else base_info(view, workload), Reservation(
+    info = placed_info(view, workload, ranks) if with_shapes else base_info(view, workload)
+    return info, Reservation(
         unadmitted_pods.with_surplus(view, admission),
         reserved_at,
         admitted=bool(admitted),
