@@ -11,6 +11,7 @@ from sluice.api.schema import IMMUTABLE, REQUIRED, SET, Schema, ValidationRule, 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 CheckName = Annotated[str, Schema(minLength=1, maxLength=316)]
 
+_STOPPED = ("Hold", "HoldAndDrain")
 _STOP_POLICY = (
     "Hold admits nothing more and drops reservations that are not yet admitted. "
     "HoldAndDrain also evicts what is running."
@@ -196,6 +197,22 @@ class ClusterQueueSpec(Model):
         "Kept for compatibility with Kueue; Sluice does not act on it. Immutable."
     )
 
+    @property
+    def stopped(self) -> bool:
+        return self.stop_policy in _STOPPED
+
+    @property
+    def flavor_names(self) -> list[str]:
+        return [flavor.name for group in self.resource_groups for flavor in group.flavors]
+
+    @property
+    def check_rules(self) -> list[AdmissionCheckStrategyRule]:
+        return self.admission_checks_strategy.admission_checks if self.admission_checks_strategy else []
+
+    @property
+    def check_names(self) -> list[str]:
+        return [rule.name for rule in self.check_rules]
+
 
 class ResourceUsage(Model):
     name: str = Field(description="The resource.")
@@ -283,6 +300,10 @@ class LocalQueueSpec(Model):
     fair_sharing: FairSharing | None = optional(
         "This queue's standing among the LocalQueues of its ClusterQueue."
     )
+
+    @property
+    def stopped(self) -> bool:
+        return self.stop_policy in _STOPPED
 
 
 class LocalQueueResourceUsage(Model):

@@ -93,9 +93,8 @@ def _cluster_queue(queue: ClusterQueue) -> Iterator[str]:
         yield from _lending(quota, path)
     yield from labels.selector_problems(spec.namespace_selector, "spec.namespaceSelector")
     yield from _weight(spec.fair_sharing)
-    flavors = {flavor.name for group in spec.resource_groups for flavor in group.flavors}
-    checks = spec.admission_checks_strategy.admission_checks if spec.admission_checks_strategy else []
-    for index, check in enumerate(checks):
+    flavors = set(spec.flavor_names)
+    for index, check in enumerate(spec.check_rules):
         path = f"spec.admissionChecksStrategy.admissionChecks[{index}].onFlavors"
         for name in check.on_flavors:
             if name not in flavors:

@@ -11,7 +11,6 @@ from sluice.jobs.protocols import ApplicationJob, JobWithNodeFit
 from sluice.scheduler.types import UNQUEUED, WorkloadInfo
 from sluice.state.lifecycle import Inadmissible, PendingIn
 from sluice.state.listers import Lookups
-from sluice.state.queue_sync import stopped
 from sluice.translate.yunikorn.pod_metadata import preemptible
 
 
@@ -38,7 +37,7 @@ class QueueResolver:
             return Inadmissible(
                 "Misconfigured", f"LocalQueue {name} is invalid: {entry.problem}", PendingIn.LOCAL_QUEUE
             )
-        if stopped(entry.obj):
+        if entry.obj.spec.stopped:
             return Inadmissible("Suspended", f"LocalQueue {name} is stopped", PendingIn.LOCAL_QUEUE)
         if lookups.only_declared(self.name):
             message = f"LocalQueue {name} points to a queue that takes only YuniKorn's applications"

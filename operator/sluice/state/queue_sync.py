@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -16,7 +17,7 @@ from sluice.api.defragmentation import MOVES
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.queue_annotations import QUOTA_SHARE
-from sluice.api.queues import AdmissionCheckStrategyRule, ClusterQueue, Cohort, LocalQueue
+from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
 from sluice.kube.store import Change, Store
@@ -105,7 +106,7 @@ class QueueSync:
         name = entry.obj.spec.cluster_queue
         if entry.problem:
             return Inactive("Unknown", entry.problem)
-        if stopped(entry.obj):
+        if entry.obj.spec.stopped:
             return Inactive("Stopped", f"Its stopPolicy is {entry.obj.spec.stop_policy}")
         if name not in self.cluster_queues:
             return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
@@ -122,8 +123,8 @@ class QueueSync:
         return [level.node_label for level in topology.obj.spec.levels] if topology else []
 
     def queues_using(self, resource: Resource, name: str) -> list[str]:
-        used = flavors_of if resource is kinds.FLAVORS else checks_of
-        return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.obj)]
+        used = attrgetter("flavor_names" if resource is kinds.FLAVORS else "check_names")
+        return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.obj.spec)]
 
     def declare(self, objects: Iterable[Obj], names: Iterable[str] | None = None) -> None:
         """Replaces the flavors, cohorts and queues of YuniKorn's file. A stored object of the same name wins.
@@ -292,9 +293,9 @@ class QueueSync:
         """Returns the flavors whose nodes are requested, or found on a worker, after their quota is reserved."""
         return frozenset(
             flavor
-            for rule in check_rules(queue)
+            for rule in queue.spec.check_rules
             if self.controller_of(rule.name) in (CHECK_CONTROLLER, multikueue.CONTROLLER)
-            for flavor in rule.on_flavors or flavors_of(queue)
+            for flavor in rule.on_flavors or queue.spec.flavor_names
         )
 
     def controller_of(self, check: str) -> str:
@@ -305,44 +306,27 @@ class QueueSync:
             return Inactive(
                 "Terminating", "It is being deleted, once its workloads have given back their quota"
             )
-        if stopped(queue):
+        if queue.spec.stopped:
             return Inactive("Stopped", f"Its stopPolicy is {queue.spec.stop_policy}")
-        for name in flavors_of(queue):
+        for name in queue.spec.flavor_names:
             if (flavor := self.flavors.get(name)) and flavor.problem:
                 return Inactive("Unknown", f"ResourceFlavor {name} is invalid: {flavor.problem}")
             if flavor and (topology := flavor.obj.spec.topology_name) and topology not in self.topologies:
                 return Inactive("TopologyNotFound", f"Topology {topology} of flavor {name} does not exist")
-        for name in checks_of(queue):
+        for name in queue.spec.check_names:
             if name not in self.checks:
                 return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist")
             if not conditions.find_true(self.checks[name].obj.status.conditions, conditions.ACTIVE):
                 return Inactive("AdmissionCheckInactive", f"AdmissionCheck {name} is not active")
         rules = [
-            rule for rule in check_rules(queue) if self.controller_of(rule.name) == multikueue.CONTROLLER
+            rule for rule in queue.spec.check_rules if self.controller_of(rule.name) == multikueue.CONTROLLER
         ]
         if len(rules) > 1:
             return Inactive("MultipleMultiKueueAdmissionChecks", "Only one of its checks may be MultiKueue's")
-        if rules and rules[0].on_flavors and not set(flavors_of(queue)) <= set(rules[0].on_flavors):
+        if rules and rules[0].on_flavors and not set(queue.spec.flavor_names) <= set(rules[0].on_flavors):
             message = f"AdmissionCheck {rules[0].name} dispatches work, so it must apply to every flavor"
             return Inactive("MultiKueueAdmissionCheckAppliedPerFlavor", message)
         return None
-
-
-def stopped(queue: ClusterQueue | LocalQueue) -> bool:
-    return queue.spec.stop_policy in ("Hold", "HoldAndDrain")
-
-
-def flavors_of(queue: ClusterQueue) -> list[str]:
-    return [flavor.name for group in queue.spec.resource_groups for flavor in group.flavors]
-
-
-def check_rules(queue: ClusterQueue) -> list[AdmissionCheckStrategyRule]:
-    strategy = queue.spec.admission_checks_strategy
-    return strategy.admission_checks if strategy else []
-
-
-def checks_of(queue: ClusterQueue) -> list[str]:
-    return [rule.name for rule in check_rules(queue)]
 
 
 def _workload_inputs(entry: Parsed[ClusterQueue]) -> object:

@@ -9,7 +9,6 @@ from sluice.api import keys
 from sluice.api.workload import Workload
 from sluice.scheduler.types import UNQUEUED, AdmissionInfo, PodSetAssignmentInfo
 from sluice.state.pod_specs import device_charges
-from sluice.state.queue_sync import flavors_of
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import queues
 from sluice.translate.adoption import adopt
@@ -112,7 +111,9 @@ def _assignments(view: WorkloadView, pods: Sequence[PodRecord]) -> AdmissionInfo
     if not name or (wire := view.cluster_queue(name)) is None:
         return None
     queue = queues.cluster_queue(wire)
-    flavors = {f.metadata.name: queues.resource_flavor(f) for f in map(view.flavor, flavors_of(wire)) if f}
+    flavors = {
+        f.metadata.name: queues.resource_flavor(f) for f in map(view.flavor, wire.spec.flavor_names) if f
+    }
     assignments = []
     for pod, obj in zip(pods, objs, strict=True):
         cost = charge(pod_requests(obj["spec"]), view.configuration.resources)

@@ -20,7 +20,6 @@ from sluice.state.lifecycle import EvictionCause, WorkloadState, stored_state
 from sluice.state.listers import Listers, Lookups
 from sluice.state.owner_index import WorkloadRecord
 from sluice.state.queue_resolvers import resolve_queue
-from sluice.state.queue_sync import flavors_of
 from sluice.translate.queues import node_fit
 from sluice.translate.records import ObjectRecord, PodRecord, labels_of, last_checkpoint
 
@@ -139,7 +138,7 @@ class WorkloadView(Lookups):
     @cached_property
     def queue_flavors(self) -> list[ResourceFlavor]:
         queue = self.cluster_queue(self.queue.name)
-        return list(filter(None, map(self.flavor, flavors_of(queue) if queue else ())))
+        return list(filter(None, map(self.flavor, queue.spec.flavor_names if queue else ())))
 
     @cached_property
     def may_be_placed(self) -> bool:

@@ -11,7 +11,6 @@ from sluice.scheduler.decisions import QueueUsage
 from sluice.scheduler.quantity import format_amount, per_unit
 from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota
 from sluice.state.cluster_state import ClusterState
-from sluice.state.queue_sync import stopped
 
 _LARGEST_SHARE = 2**63 - 1
 _MOST_FLAVORS = 64  # the most that the CRD's status can list
@@ -55,7 +54,7 @@ class QueueStatuses:
             "flavorsReservation": _by_flavor(quotas, usage.reserved),
             "flavorsUsage": _by_flavor(quotas, usage.used),
         }
-        if stopped(wire):
+        if wire.spec.stopped:
             status["pendingWorkloads"] = 0  # as in Kueue, where a stopped LocalQueue queues nothing
         if history := self._scheduler.consumed(key):
             consumed, updated_at = history

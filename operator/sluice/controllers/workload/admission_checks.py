@@ -5,7 +5,6 @@ from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET
 from sluice.api.workload import AdmissionCheckState
 from sluice.controllers.workload import topology_assignment
 from sluice.state.lifecycle import EvictionReason
-from sluice.state.queue_sync import check_rules, flavors_of
 from sluice.state.status_builder import StatusBuilder
 
 
@@ -59,12 +58,12 @@ def _list_checks(status: StatusBuilder) -> None:
     queue, admission = status.view.cluster_queue(status.view.queue.name), status.desired.admission
     if queue is None:
         return
-    rules = check_rules(queue)
+    rules = queue.spec.check_rules
     if admission:
         used = {flavor for entry in admission.pod_set_assignments for flavor in entry.flavors.values()}
         names = [rule.name for rule in rules if not rule.on_flavors or used.intersection(rule.on_flavors)]
     else:
-        flavors = set(flavors_of(queue))
+        flavors = set(queue.spec.flavor_names)
         names = [rule.name for rule in rules if not rule.on_flavors or flavors <= set(rule.on_flavors)]
     stored = {check.name: check for check in status.desired.admission_checks}
     if not admission:

@@ -16,7 +16,6 @@ from sluice.jobs.protocols import ComposableJob, JobWithNodeFit, JobWithReclaima
 from sluice.scheduler.types import Key, PodSetInfo
 from sluice.state import elastic, quota_reservation, unadmitted_pods
 from sluice.state.lifecycle import BACKOFF_FINISHED, OUT_OF_TIME, EvictionCause, EvictionReason, WorkloadState
-from sluice.state.queue_sync import stopped
 from sluice.state.status_builder import StatusBuilder
 from sluice.state.tracked_workload import AssumedPreemption, TrackedWorkload
 from sluice.state.workload_view import WorkloadView
@@ -223,7 +222,9 @@ def _obey_stop_policy(status: StatusBuilder) -> bool:
             if queue and queue.spec.stop_policy == "HoldAndDrain":
                 status.evict(EvictionReason(f"{kind}Stopped"), f"{kind} {name} is stopped and draining")
                 return True
-        elif not view.work.active and (queue is None or queue.metadata.deletion_timestamp or stopped(queue)):
+        elif not view.work.active and (
+            queue is None or queue.metadata.deletion_timestamp or queue.spec.stopped
+        ):
             if queue is None:
                 status.release("Misconfigured", f"{kind} {name} does not exist")
             else:
@@ -279,11 +280,11 @@ def _requeue_if_due(status: StatusBuilder) -> None:
         return
     cause = EvictionCause.decode(requeued.reason)
     if cause.reason == EvictionReason.CLUSTER_QUEUE_STOPPED:
-        if (queue := view.cluster_queue(view.queue.name)) and stopped(queue):
+        if (queue := view.cluster_queue(view.queue.name)) and queue.spec.stopped:
             return
     elif cause.reason == EvictionReason.LOCAL_QUEUE_STOPPED:
         local = view.local_queue(status.workload.spec.queue_name)
-        if local and stopped(local.obj):
+        if local and local.obj.spec.stopped:
             return
     status.requeue(True, *(cause.policy.requeued or BACKOFF_FINISHED))
 

@@ -4,7 +4,6 @@ from collections.abc import Set
 
 from sluice.api.resources import POD_GROUPS, WORKLOADS
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import flavors_of
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.translate.queues import node_fit
 
@@ -25,7 +24,7 @@ def unrelated_workloads(cluster: ClusterCopy, asked: Set[Key]) -> list[Key]:
     cohorts = {cohort for name in own for cohort in above.get(name, ())}
     apart = {name for name in above if name not in own and cohorts.isdisjoint(above[name])}
     related = (queue_sync.cluster_queues[name].obj for name in above.keys() - apart)
-    flavors = {flavor for queue in related for flavor in flavors_of(queue)}
+    flavors = {flavor for queue in related for flavor in queue.spec.flavor_names}
     if not apart or any(node_fit(entry.obj) for name, entry in queue_sync.flavors.items() if name in flavors):
         return []
     return [key for key in others if _queue(cluster, key) in apart]
