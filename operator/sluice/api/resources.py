@@ -125,15 +125,19 @@ API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservic
 CLUSTER_ROLES = Resource("rbac.authorization.k8s.io", "v1", "ClusterRole", "clusterroles", False)
 SELF_REVIEWS = Resource("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews", False)
 
-WITH_POD_TEMPLATES = (
-    JOBS,
-    DEPLOYMENTS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    DAEMON_SETS,
-    CRON_JOBS,
-    REPLICATION_CONTROLLERS,
-)
+# Kubernetes' own kinds that make pods, and where each has its template.
+POD_TEMPLATE_PATHS = {
+    resource: "spec.jobTemplate.spec.template" if resource is CRON_JOBS else "spec.template"
+    for resource in (
+        JOBS,
+        DEPLOYMENTS,
+        REPLICA_SETS,
+        STATEFUL_SETS,
+        DAEMON_SETS,
+        CRON_JOBS,
+        REPLICATION_CONTROLLERS,
+    )
+}
 
 
 def _admission(kind: str, plural: str) -> Resource:

@@ -329,7 +329,7 @@ def _templates() -> list[Obj]:
             "this ReplicaSet's pods are queued: change the label of its Deployment instead",
         ),
     ]
-    match = {"resourceRules": resource_rules(kinds.WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
+    match = {"resourceRules": resource_rules(list(kinds.POD_TEMPLATE_PATHS), "CREATE", "UPDATE")}
     return policy("sluice-guard-templates", match, rules, when=f"{cel.any_violated(rules)} && !{_MAY_ADMIT}")
 
 

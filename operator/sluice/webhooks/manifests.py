@@ -15,7 +15,6 @@ from sluice.jobs import registry, sweeps
 from sluice.translate.yunikorn import pod_metadata
 from sluice.webhooks import placeholder_eviction, stops, submitter
 from sluice.webhooks.server import PROBE
-from sluice.webhooks.tasks import TEMPLATE_PATHS
 
 SERVICE = crds.WEBHOOK_SERVICE
 # The hooks that hold work, each with the route that verifies afterwards that the work is held.
@@ -205,7 +204,7 @@ def _submitter_hooks(
     hooks = []
     foreign = [resource for resource in registry.enabled(configuration) if resource.foreign]
     for name, resources, templates in (
-        ("owners", kinds.WITH_POD_TEMPLATES, True),
+        ("owners", list(kinds.POD_TEMPLATE_PATHS), True),
         ("frameworks", foreign, False),
     ):
         if resources:
@@ -268,11 +267,11 @@ def _task_hooks(
             )
 
     add("tasks", _NEW_PODS, *_for_yunikorn("object"), _not_a_placeholder(own_user))
-    for index, steps in enumerate(dict.fromkeys(TEMPLATE_PATHS.values())):
+    for index, steps in enumerate(dict.fromkeys(kinds.POD_TEMPLATE_PATHS.values())):
         rules = cel.resource_rules(
-            [r for r, own in TEMPLATE_PATHS.items() if own == steps], "CREATE", "UPDATE"
+            [r for r, own in kinds.POD_TEMPLATE_PATHS.items() if own == steps], "CREATE", "UPDATE"
         )
-        path = ".?".join(steps)
+        path = steps.replace(".", ".?")
         changed = ("changed", f"oldObject == null || object.?{path} != oldObject.?{path}")
         # A template that names a user is checked before it opts in, or that name would be believed later.
         named = (("annotations", USER_INFO), ("labels", pod_metadata.USERNAME))

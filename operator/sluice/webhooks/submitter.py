@@ -25,11 +25,7 @@ from sluice.translate.records import annotations_of, controller_of, labels_of, s
 # part of that metadata, and a key.
 _Mark = tuple[str, str, str]
 _JOB_TEMPLATE = "spec.jobTemplate"
-_TEMPLATES = {
-    resource: f"{_JOB_TEMPLATE}.spec.template" if resource is kinds.CRON_JOBS else "spec.template"
-    for resource in kinds.WITH_POD_TEMPLATES
-}
-_BY_KIND = {(resource.api_version, resource.kind): resource for resource in _TEMPLATES}
+_BY_KIND = {(resource.api_version, resource.kind): resource for resource in kinds.POD_TEMPLATE_PATHS}
 # Other projects' kinds whose pods are gated, such as LeaderWorkerSet, by the name that they mark templates with.
 _MARKING_KINDS = {
     each.name: each.resource
@@ -47,7 +43,7 @@ def _template_marks(configuration: Configuration) -> list[_Mark]:
     ]
     entries += [("labels", keys.POD_GROUP)] * configuration.sluice.pod_groups.enabled
     entries += [("annotations", USER_INFO)] * configuration.sluice.applications.enabled
-    marks = [(path, *entry) for path in dict.fromkeys(_TEMPLATES.values()) for entry in entries]
+    marks = [(path, *entry) for path in dict.fromkeys(kinds.POD_TEMPLATE_PATHS.values()) for entry in entries]
     return [*marks, (_JOB_TEMPLATE, "labels", keys.QUEUE)]
 
 
@@ -61,11 +57,13 @@ class Submitters:
         obj, old, user = request["object"], request.get("oldObject"), request["userInfo"]
         if keys.CHILD in labels_of(obj):
             return  # It runs on its owner's Workload.
-        template = _template(obj)
+        template = pod_template(obj)
         if old:
             submitter = self._after_edit(obj, old, user["username"])
             # A change of template restarts pods, and a Job's is refused. So it gains the annotation only with another.
-            in_template = submitter_of(_template(old)) or (submitter if _template_changed(obj, old) else "")
+            in_template = submitter_of(pod_template(old)) or (
+                submitter if _template_changed(obj, old) else ""
+            )
         else:
             submitter = in_template = await self._of_new(obj, template, user)
         set_submitter(obj, submitter)
@@ -88,9 +86,9 @@ class Submitters:
             # Only the importer and administrators can queue a pod that exists.
             return submitter_of(old) if keys.MANAGED in labels_of(old) else ""
         always = self._queues_everything or obj["kind"] == kinds.WORKLOADS.kind
-        marks = [*_OWN_MARKS, *self._template_marks] if _template(old) else _OWN_MARKS
+        marks = [*_OWN_MARKS, *self._template_marks] if pod_template(old) else _OWN_MARKS
         if always or any(_has(old, mark) for mark in marks):
-            return submitter_of(_template(old)) or submitter_of(old)
+            return submitter_of(pod_template(old)) or submitter_of(old)
         return editor
 
     async def _is_controller(self, user: Obj, resource: Resource) -> bool:
@@ -98,16 +96,16 @@ class Submitters:
         return await self._reviews.allows(user, action("update", resource, "status"))
 
 
-def _template(obj: Obj) -> Obj:
+def pod_template(obj: Obj) -> Obj:
     """Returns an empty dict for a kind that Kubernetes' own controllers make no pods of."""
-    resource = _BY_KIND.get((obj["apiVersion"], obj["kind"]))
-    found: Obj = value_at(obj, _TEMPLATES[resource], {}) if resource else {}
+    resource = _BY_KIND.get((obj.get("apiVersion", ""), obj.get("kind", "")))
+    found: Obj = value_at(obj, kinds.POD_TEMPLATE_PATHS[resource], {}) if resource else {}
     return found
 
 
 def _template_changed(obj: Obj, old: Obj) -> bool:
     def compared(of: Obj) -> object:
-        template = _template(of)
+        template = pod_template(of)
         annotations = annotations_of(template) | {keys.SUBMITTER: ""}
         return (
             labels_of(value_at(of, _JOB_TEMPLATE, {})),
@@ -135,7 +133,8 @@ def _any(obj: str, marks: Sequence[_Mark]) -> str:
 
 def _in_template(obj: str) -> str:
     first, second = (
-        _entry(obj, (path, "annotations", keys.SUBMITTER)) for path in dict.fromkeys(_TEMPLATES.values())
+        _entry(obj, (path, "annotations", keys.SUBMITTER))
+        for path in dict.fromkeys(kinds.POD_TEMPLATE_PATHS.values())
     )
     return f"{first}.or({second}).orValue('')"
 

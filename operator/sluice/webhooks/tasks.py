@@ -15,14 +15,8 @@ from sluice.jobs.kinds import yunikorn
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.yunikorn import pod_metadata
 from sluice.translate.yunikorn.tree import User
+from sluice.webhooks.submitter import pod_template
 
-# The kinds that make pods, and where each has its template.
-TEMPLATE_PATHS = {
-    resource: ("spec", "jobTemplate", "spec", "template")
-    if resource is kinds.CRON_JOBS
-    else ("spec", "template")
-    for resource in kinds.WITH_POD_TEMPLATES
-}
 _CONTROLLERS = re.compile(
     "system:kube-controller-manager|system:serviceaccount:kube-system:"
     "(job|cronjob|deployment|replicaset|statefulset|daemon-set|replication)-controller"
@@ -48,7 +42,7 @@ def gate(request: Obj, settings: Applications) -> None:
 def record_user_in_template(request: Obj, settings: Applications) -> None:
     """An edit keeps the recorded user, since a change of template would restart the pods. Raises ValueError."""
     kind, user = request["kind"]["kind"], _requester(request)
-    template, earlier = (_template(kind, request.get(part) or {}) for part in ("object", "oldObject"))
+    template, earlier = (pod_template(request.get(part) or {}) for part in ("object", "oldObject"))
     vouched_for = user.name in settings.trusted_users and pod_metadata.user_of(template)
     if not template or _CONTROLLERS.fullmatch(user.name) or vouched_for:
         return
@@ -62,12 +56,6 @@ def record_user_in_template(request: Obj, settings: Applications) -> None:
 
 def _requester(request: Obj) -> User:
     return User(request["userInfo"]["username"], tuple(request["userInfo"].get("groups") or ()))
-
-
-def _template(kind: str, obj: Obj) -> Obj:
-    for step in next(path for resource, path in TEMPLATE_PATHS.items() if resource.kind == kind):
-        obj = obj.get(step) or {}
-    return obj
 
 
 def _record_user(pod: Obj, info: str) -> None:
