@@ -186,6 +186,20 @@ def test_work_runs_and_stays_charged_while_its_status_cannot_be_written():
     assert (writes, seen) == (AT_ONCE, [(ADMITTED, PENDING, "a")] * 2)
 
 
+@pytest.mark.parametrize(("error", "warned"), [(DENIED, True), (OUTAGE, False)])
+def test_a_refused_status_is_reported_on_its_workload(error, warned):
+    async def scenario():
+        leader, events = Leader(failing("admit Workload pod-a", error)), []
+        leader.client.cached.events.record = events.append
+        async with leader.leading():
+            leader.submit("a")
+            await asyncio.sleep(20)
+        return {(e.about["kind"], e.reason, e.message) for e in events if e.warning}, leader.seen()
+
+    warning = ("Workload", "FailedUpdate", f"Cannot update its Workload: {DENIED}")
+    assert run_in_virtual_time(scenario()) == ({warning} if warned else set(), (ADMITTED, "a"))
+
+
 @pytest.mark.parametrize("stored", range(len(AT_ONCE) + 1))
 def test_a_crash_after_any_write_loses_no_charge_and_no_place(stored):
     async def scenario():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from sluice.api.resources import WORKLOADS
-from sluice.api.writes import Event, Update
+from sluice.api.writes import Event, Update, Write
 from sluice.controllers.driver import Reconciler
 from sluice.controllers.workload.dry_runs import DryRuns
 from sluice.controllers.workload.plan import WorkloadAction, WorkloadPlanner
@@ -45,8 +45,16 @@ class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
             await super().reconcile(key, priority)
         elif isinstance(record := self._store.get(WORKLOADS, key), WorkloadRecord) and record.status_deferred:
             # This decides nothing, so it needs no plan. A change that makes it fail queues the key again.
-            workload = record.load()
-            await self.client.write([Update(WORKLOADS, workload, {"status": workload["status"]}, "status")])
+            await self._write_deferred_status(record.load())
+
+    async def _write_deferred_status(self, workload: Obj) -> None:
+        write = Update(WORKLOADS, workload, {"status": workload["status"]}, "status")
+        try:
+            await self.client.write([write])
+        except ApiError as error:
+            if error.refused:  # The work runs on, but its Workload looks as if it had not been admitted.
+                self._warn_of_refusal(workload, write, error)
+            raise
 
     async def plan(self, key: Key) -> WorkloadAction:
         now = self.clock.now()  # It is read first, so that the view is at least as new.
@@ -114,10 +122,13 @@ class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
         return self._store.get(WORKLOADS, key) is record
 
     def _on_refusal(self, action: WorkloadAction, error: ApiError) -> None:
-        view, write = action.view, action.writes[0]
+        view = action.view
         if action.starts:
             self._assumer.start_refused(view.key, f"The API server refuses to let it start: {error}")
         if about := view.job.obj if view.job else view.obj:
-            verb = type(write).__name__
-            message = f"Cannot {verb.lower()} its {write.resource.kind}: {error}"
-            self.client.events.record(Event(about, f"Failed{verb}", message, warning=True, routine=False))
+            self._warn_of_refusal(about, action.writes[0], error)
+
+    def _warn_of_refusal(self, about: Obj, write: Write, error: ApiError) -> None:
+        verb = type(write).__name__
+        message = f"Cannot {verb.lower()} its {write.resource.kind}: {error}"
+        self.client.events.record(Event(about, f"Failed{verb}", message, warning=True, routine=False))
