@@ -21,13 +21,13 @@ from sluice.state.listers import Listers, Lookups
 from sluice.state.owner_index import WorkloadRecord
 from sluice.state.queue_resolvers import resolve_queue
 from sluice.translate.queues import node_fit
-from sluice.translate.records import ObjectRecord, PodRecord, labels_of, last_checkpoint
+from sluice.translate.records import ObjectRecord, PodRecord, labels_of, last_checkpoint, shared_object
 
 
 @lru_cache(maxsize=256)
 def _parsed(record: ObjectRecord | None) -> tuple[Obj, Workload | None]:
     """All views of one version share the result, so callers must not change it."""
-    obj = record.load() if record else {}
+    obj = shared_object(record) if record else {}
     return obj, Workload.model_validate(obj) if record else None
 
 

@@ -20,7 +20,7 @@ from sluice.state.cluster_state import ClusterState
 from sluice.state.owner_index import WorkloadRecord
 from sluice.state.status_builder import StatusBuilder
 from sluice.state.tracked_workload import NOT_CREATED
-from sluice.translate.records import ObjectRecord
+from sluice.translate.records import ObjectRecord, shared_object
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
                 logger.info("%s: %s: %s", key, kind, condition.message)
         # An Event names its object's UID, which a draft does not have.
         if status.view.is_draft and (record := self._store.get(WORKLOADS, key)):
-            created = record.load()
+            created = shared_object(record)
             for event in status.events:
                 self.client.events.record(
                     replace(event, about=created) if event.about is status.view.obj else event
