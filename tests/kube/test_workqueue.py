@@ -1,27 +1,29 @@
 import asyncio
 
 import pytest
+import uvloop
 
 from sluice.kube.client import ApiError
 from sluice.kube.workqueue import Priority, WorkQueue
 from tests.clocks import LoopClock, run_in_virtual_time
+from tests.kube.faulty_server import running
 
 
 def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, within=30, **options):
     """The first `count` reconciles after these marks. `react` runs inside each."""
 
     async def scenario():
-        calls, running, enough = [], set(), asyncio.Event()
+        calls, active, enough = [], set(), asyncio.Event()
 
         async def reconcile(key, priority):
-            calls.append("overlap" if key in running else (key, priority))
+            calls.append("overlap" if key in active else (key, priority))
             if len(calls) == count:
                 enough.set()
             react(queue, len(calls))
-            running.add(key)
+            active.add(key)
             for _ in range(5):
                 await asyncio.sleep(0)
-            running.discard(key)
+            active.discard(key)
 
         queue = WorkQueue(
             reconcile, workers=workers, report_workers=1, loaded=lambda: loaded, clock=LoopClock(), **options
@@ -93,6 +95,19 @@ def test_a_timer_for_a_report_does_not_swallow_a_deadline():
             queue.add_after("a", 0.002)
 
     assert calls_of([("a", Priority.REPORTS)], 2, set_timers, loaded=True)[1] == ("a", Priority.CHANGES)
+
+
+@pytest.mark.parametrize("delays", [(-1, 60), (0, 0), (0.0004, 60), (60, 0, 60)])
+def test_the_earliest_timer_is_kept_on_the_operators_own_event_loop(delays):
+    async def scenario():
+        reconciled = asyncio.Queue()
+        queue = WorkQueue(lambda key, _: reconciled.put(key), workers=1, report_workers=0)
+        for delay in delays:
+            queue.add_after("a", delay)
+        async with running(queue.run()), asyncio.timeout(30):
+            return await reconciled.get()
+
+    assert uvloop.run(scenario()) == "a"
 
 
 def test_a_decision_that_a_report_took_over_is_retried_as_a_decision():

@@ -46,13 +46,15 @@ class WorkQueue(Generic[K]):
         self._workers, self._report_workers = workers, report_workers
         # The keys that wait, with the time at which each was added.
         self._queues = {priority: OrderedDict[K, float]() for priority in Priority}
-        # A key stays here whatever else it is queued for, so that steady changes cannot put it off for ever.
+        # A deferred key keeps its place when it is also added at another priority, or steady changes
+        # would put it off for ever.
         self._deferred = self._queues[Priority.DEFERRED]
         # A key that is added while it is processed is dirty, but joins a queue only when that ends.
         self._dirty: dict[K, Priority] = {}
         self._processing: dict[K, Priority] = {}  # with the priority at which a failure is retried
         self._failures: dict[K, int] = {}
-        self._timers: dict[tuple[K, Priority], asyncio.TimerHandle] = {}
+        # Each is kept with the time when it is due, which uvloop's handle of a very short delay cannot tell.
+        self._timers: dict[tuple[K, Priority], tuple[float, asyncio.Handle]] = {}
         self._wake = asyncio.Event()
 
     def add(self, key: K, priority: Priority = Priority.CHANGES) -> None:
@@ -72,19 +74,25 @@ class WorkQueue(Generic[K]):
     def add_after(self, key: K, delay: float, priority: Priority = Priority.CHANGES) -> None:
         """Only the earliest timer of a key and priority is kept, so each reconcile must set its timers again."""
         loop = asyncio.get_running_loop()
-        if timer := self._timers.get((key, priority)):
-            if timer.when() <= loop.time() + delay:
+        due = loop.time() + delay
+        if (key, priority) in self._timers:
+            set_for, timer = self._timers[key, priority]
+            if set_for <= due:
                 return
             timer.cancel()
-        self._timers[key, priority] = loop.call_later(delay, self._timer_fired, key, priority)
+        self._timers[key, priority] = due, loop.call_later(delay, self._timer_fired, key, priority)
 
     def clear_dirty(self, key: K) -> None:
-        """Drops the adds since this reconcile began, as it is about to read the state. A retry has their priority."""
+        """Drops the adds since this reconcile began, which is about to read the state and so covers them.
+
+        If it fails, it is retried at the most urgent of their priorities and its own.
+        """
         self._processing[key] = min(self._processing[key], self._dirty.pop(key, Priority.REPORTS))
 
     def cancel_timer(self, key: K) -> None:
         for priority in Priority:
-            if timer := self._timers.pop((key, priority), None):
+            if (key, priority) in self._timers:
+                _, timer = self._timers.pop((key, priority))
                 timer.cancel()
 
     def _timer_fired(self, key: K, priority: Priority) -> None:
@@ -99,8 +107,9 @@ class WorkQueue(Generic[K]):
                     self._dispatch(tasks)
                     await self._wake.wait()
         finally:
-            while self._timers:
-                self._timers.popitem()[1].cancel()
+            for _, timer in self._timers.values():
+                timer.cancel()
+            self._timers.clear()
 
     def _dispatch(self, tasks: asyncio.TaskGroup) -> None:
         while len(self._processing) < self._workers and (found := self._next()):
@@ -108,7 +117,7 @@ class WorkQueue(Generic[K]):
             del self._queues[priority][key]
             if priority is not Priority.DEFERRED:
                 del self._dirty[key]
-            elif key in self._dirty:  # It is queued for that again afterwards.
+            elif key in self._dirty:  # It rejoins its other queue when this reconcile ends.
                 del self._queues[self._dirty[key]][key]
             self._processing[key] = priority
             tasks.create_task(self._attempt(key, priority))
