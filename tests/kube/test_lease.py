@@ -63,6 +63,17 @@ async def test_a_frozen_leader_knows_that_it_has_lost_the_lease_before_another_t
 
 
 @in_virtual_time
+async def test_a_pause_is_not_blamed_on_a_failure_that_has_passed():
+    server, clock, faults = FaultyServer(), LoopClock(), iter([500])
+    await (lease := Lease(server.client(), "sluice-system", SETTINGS, clock)).acquire()
+    server.fault = lambda _: next(faults, None)
+    async with running(lease.keep()) as [keeping]:
+        await asyncio.sleep(5)
+        clock.monotonic = lambda: now() + 60
+        assert "paused" in await keeping
+
+
+@in_virtual_time
 async def test_a_lease_that_was_taken_is_given_up_at_once_and_left_alone():
     server, lease = await leader()
     server.put(LEASES, NAME, spec={"holderIdentity": "other"})

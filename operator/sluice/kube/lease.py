@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 NAME = "sluice"
 _POLL_EVERY, _RELEASE_TIMEOUT = 0.25, 2.0  # seconds
+_NOT_TRIED = "this replica was paused or too busy to renew it"
 
 
 class Lease:
@@ -56,7 +57,7 @@ class Lease:
     async def _owner_metadata(self) -> Obj:
         """Makes our ServiceAccount the owner of the Lease, so that an uninstall removes the Lease too.
 
-        A replica cannot give the Lease up then: it has lost its rights before it is told to stop.
+        In an uninstall a replica cannot release the Lease, since it loses its rights before it is told to stop.
         """
         user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]
         before, _, name = user["username"].rpartition(":")
@@ -66,7 +67,10 @@ class Lease:
         return {"ownerReferences": [owner]}
 
     def _free(self, lease: Obj | None, unchanged_since: float) -> bool:
-        """A Lease that vanished is waited out too, since its holder may not have noticed yet."""
+        """`unchanged_since` is 0 if no Lease has been seen, and one is then created at once, as in client-go.
+
+        One that was seen and has vanished is waited out, since its holder may not have noticed yet.
+        """
         spec = (lease or {}).get("spec", {})
         if lease and not spec.get("holderIdentity"):
             return True
@@ -78,7 +82,7 @@ class Lease:
 
     async def keep(self) -> str:
         """Renews the Lease until that has failed for too long, and returns the cause."""
-        cause, pause = "this replica was paused or too busy to renew it", self._settings.retry_period
+        cause, pause = _NOT_TRIED, self._settings.retry_period
         while self.held:
             await asyncio.sleep(min(pause, self._deadline - self._clock.monotonic()))
             if not self.held:
@@ -88,7 +92,7 @@ class Lease:
                 left = self._deadline - self._clock.monotonic()
                 async with asyncio.timeout(min(left, self._settings.renew_deadline / 2)):
                     await self._renew()
-                pause = self._settings.retry_period
+                cause, pause = _NOT_TRIED, self._settings.retry_period
             except (ApiError, TimeoutError) as error:
                 cause, pause = str(error) or "the API server does not answer", _POLL_EVERY
         return cause
@@ -137,6 +141,7 @@ class Lease:
         else:
             body = lease | {"metadata": lease["metadata"] | metadata, "spec": lease.get("spec", {}) | spec}
             self._stored = await self._client.request("PUT", LEASES.path(self._namespace, NAME), body)
+        # A standby counts the longer `lease_duration` from when it sees this write, which is after `started`.
         self._deadline = started + self._settings.renew_deadline
 
     def _timestamp(self) -> str:
