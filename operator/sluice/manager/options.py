@@ -1,5 +1,6 @@
 """Where the operator runs and listens: flags first, then the configuration file."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -35,11 +36,9 @@ class Options:
     ) -> None:
         host = LOOPBACK if local else None
         if webhook_url:
-            url = urlsplit(webhook_url)
-            if url.scheme != "https" or not url.hostname or url.path.strip("/"):
-                raise UserError(f"--webhook-url must look like https://HOST:PORT, not {webhook_url!r}")
-            host = LOOPBACK if url.hostname in (LOOPBACK, "localhost") else None
-            webhook_port = webhook_port or url.port
+            url_host, url_port = _host_and_port(webhook_url)
+            host = LOOPBACK if url_host in (LOOPBACK, "localhost") else None
+            webhook_port = webhook_port or url_port
         if webhook_port is None:
             webhook_port = 0 if local else configuration.webhook.port
         mounted = MOUNTED_NAMESPACE.read_text().strip() if not local and MOUNTED_NAMESPACE.exists() else None
@@ -54,6 +53,14 @@ class Options:
         self.history_url_file, self.history_retention = history_url_file, history_days * 86400.0
         self.local, self.secure_metrics, self.upgraded_crds = local, secure_metrics, upgraded_crds
         self.v1beta1_workloads = v1beta1_workloads
+
+
+def _host_and_port(webhook_url: str) -> tuple[str, int | None]:
+    with contextlib.suppress(ValueError):  # an unclosed bracket, or an invalid port
+        url = urlsplit(webhook_url)
+        if url.scheme == "https" and url.hostname and not url.path.strip("/"):
+            return url.hostname, url.port
+    raise UserError(f"--webhook-url must look like https://HOST:PORT, not {webhook_url!r}")
 
 
 def _address(configured: str, port: int | None, host: str | None) -> Address | None:
