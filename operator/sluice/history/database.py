@@ -3,9 +3,10 @@
 import operator
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
-from peewee import EXCLUDED, Case, Table, Tuple, chunked, fn
+from peewee import EXCLUDED, SQL, Case, Table, Tuple, chunked, fn
 
 from sluice.api.history import HistoryGap, HistoryQuery
 from sluice.history.connection import Connection
@@ -102,8 +103,13 @@ def _select(db: Any, uids: Sequence[str]) -> list[Row]:
 
 def _upsert(db: Any, rows: Sequence[Row]) -> None:
     if rows:
+        # Peewee would wrap each value in an object, which takes longer than the database's own work.
+        placeholders = f"({', '.join([db.param] * len(_COLUMNS))})"
+        values = SQL(f"VALUES {', '.join([placeholders] * len(rows))}", list(chain.from_iterable(rows)))
         update = {column: getattr(EXCLUDED, column.name) for column in _COLUMNS[1:]}
-        _RECORDS.insert(rows, _COLUMNS).on_conflict(conflict_target=[_RECORDS.uid], update=update).execute(db)
+        _RECORDS.insert(values, _COLUMNS).on_conflict(conflict_target=[_RECORDS.uid], update=update).execute(
+            db
+        )
 
 
 def _conditions(query: HistoryQuery) -> Iterator[Any]:
