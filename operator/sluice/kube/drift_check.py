@@ -1,4 +1,7 @@
-"""Compares the store with the cluster now and then, in case a watch has lost an event."""
+"""Compares the store with the cluster now and then, in case a watch has lost an event.
+
+The settings and metrics call this an audit.
+"""
 
 import asyncio
 import logging

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 _SLICE = 0.005  # seconds
 # A full garbage collection cannot be sliced, so these make it rare. The first threshold exceeds the number
-# of Python objects in a page of a listing.
+# of Python objects in a page of a listing, so that most pages are freed before the collector walks them.
 GC_THRESHOLDS = (40_000, 1, 200)
 
 

@@ -26,7 +26,9 @@ from sluice.manager import handlers
 
 logger = logging.getLogger(__name__)
 
-_RESTART_PAUSE, _QUIET_AFTER_DISCOVERY, _CANCEL_AGAIN = 1, 5, 3  # seconds
+_RESTART_PAUSE = 1  # seconds between two runs of Kopf
+_QUIET_AFTER_DISCOVERY = 5  # seconds without a request, after which Kopf's discovery counts as ended
+_CANCEL_AGAIN = 3  # seconds that a cancelled task is given to end
 
 
 class KopfRunner:

@@ -137,7 +137,7 @@ class LeaderRunner:
                     if self._lease:
                         await self._lease.release()
                 if self._recorder:
-                    await self._recorder.record()  # It reads from the store what has changed lately.
+                    await self._recorder.record()  # while the store still holds the latest changes
                 self._reset(str(cause))
 
     def _reset(self, cause: str) -> None:

@@ -48,7 +48,7 @@ async def run(configuration: Configuration, options: Options) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     clock = Clock()
     try:
-        # Within a cluster, CPU is scarcer than bandwidth.
+        # Replies are not compressed, since CPU is scarcer than bandwidth within a cluster.
         async with Client(Credentials(clock=clock), compress=False) as client, asyncio.TaskGroup() as tasks:
             store = await _wait_out_outage(options, partial(new_store, configuration, client, clock))
             informers = Informers(client, store, clock, kopf_kinds=KOPF_KINDS)
