@@ -53,7 +53,7 @@ def _run(options):
         plane = ControlPlane(supervisor)
         with ThreadPoolExecutor() as pool:
             starting = pool.submit(stack.enter_context, running_postgresql())
-            plane.start(crds.definitions())
+            plane.start([*crds.definitions(), cluster.PYTORCH_CRD])
         plane.create(*cluster.fixtures(), *cluster.injector_configurations(injector))
         worker_plane = worker.start(stack.enter_context(Supervisor()), plane) if options.worker else None
         database = starting.result()

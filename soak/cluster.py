@@ -2,30 +2,44 @@
 
 from e2e.support import applications, capacity
 from e2e.support import builders as make
+from e2e.support.frameworks import BUILT_IN, stand_in_crd
 from e2e.support.injector import LATE_QUEUE, SIDECAR
 from sluice.tools.sandbox import controlplane
-from soak.checker.features import FAIR, OUT_OF_TIME
+from soak.checker.features import FAIR, NOT_READY, OUT_OF_TIME, RECOVERY_TIMEOUT, START_TIMEOUT
 from soak.checker.replay import Queue
-from soak.states import HOSTNAME
+from soak.states import HOSTNAME, rack_of
 
 NAMESPACE = "soak"
 REFUSED_LABEL = "soak/refused"
+RACK = "soak/rack"
 LEASE_SECONDS = 8
 CONFIG = {
     "leaderElection": {"leaseDuration": f"{LEASE_SECONDS}s", "renewDeadline": "7s", "retryPeriod": "1s"},
+    "integrations": {
+        "frameworks": ["batch/job", "pod", "deployment", "statefulset", "kubeflow.org/pytorchjob"]
+    },
     "fairSharing": {},
+    "admissionFairSharing": {"usageHalfLifeTime": "10m", "usageSamplingInterval": "10s"},
+    "waitForPodsReady": {
+        "timeout": f"{START_TIMEOUT}s",
+        "recoveryTimeout": f"{RECOVERY_TIMEOUT}s",
+        "requeuingStrategy": {"backoffBaseSeconds": 1},
+    },
     "sluice": {
         "auditInterval": "30s",
         "applications": {"enabled": True},
-        "podGroups": {"defaultTimeout": "1h"},  # kube-scheduler has outages too
+        "podGroups": {"defaultTimeout": "1h", "requestCapacity": True},  # kube-scheduler has outages too
+        "provisioning": {"initialBackoff": "2s", "maxBackoff": "5s"},
     },
 }
+[PYTORCH_CRD] = (stand_in_crd(each.resource) for each in BUILT_IN if each.resource.kind == "PyTorchJob")
 
 _PREEMPTED = ("Preempted",)
+_PREEMPTED_OR_NOT_READY = (*_PREEMPTED, NOT_READY)  # for work that can lose one pod of several
 BUSY = {  # where most of the work goes
-    "a": Queue(16, 8, "all", evictions=_PREEMPTED),
-    "b": Queue(16, 8, "all", per_user=12, evictions=_PREEMPTED),
-    "c": Queue(12, 0, "all", evictions=_PREEMPTED),
+    "a": Queue(16, 8, "all", evictions=_PREEMPTED_OR_NOT_READY),
+    "b": Queue(16, 8, "all", per_user=12, evictions=_PREEMPTED_OR_NOT_READY),
+    "c": Queue(12, 0, "all", evictions=_PREEMPTED_OR_NOT_READY),
 }
 LONG, LONG_AT_ONCE, LONG_CPU = "long", 16, 32  # a queue whose work runs for about a minute
 YUNIKORN = "root.spark"
@@ -40,32 +54,54 @@ QUEUES = BUSY | {
     "late": Queue(0, 4, FAIR, evictions=_PREEMPTED),
     "limited": Queue(9, per_user=4),
     "budgeted": Queue(4, evictions=("BudgetExhausted",)),
-    "checked": Queue(4, checked=True),
-    "elastic": Queue(3),
+    "checked": Queue(4, check="capacity"),
+    "elastic": Queue(3, evictions=(NOT_READY,)),
+    "racked": Queue(12, fitted=True),
+    "shared": Queue(2, usage_based=True),
+    "unready": Queue(3, evictions=(NOT_READY,)),
+    "scaled": Queue(4, check="scale-up"),
+    "scaled-gangs": Queue(4),
+    "pytorch": Queue(2, evictions=_PREEMPTED),
+    "deployments": Queue(2, evictions=_PREEMPTED),
+    "statefulsets": Queue(2, evictions=_PREEMPTED_OR_NOT_READY),
+    "partial": Queue(2),
+    "halved": Queue(4),
+    "gated": Queue(2),
+    "stopped": Queue(1, evictions=("ClusterQueueStopped",)),
     "dispatched": Queue(2),
     YUNIKORN: Queue(4),
 }
 LARGE_NODES = 4
-SMALL_NODES = {
+SMALL_NODES = {  # CPUs. Each is named for its flavor
     "packed-0": 4,
     "packed-1": 2,
     "reserved-0": 4,
     "reserved-1": 4,
-}  # CPUs. Each is named for its flavor
+    **dict.fromkeys(("racked-a-0", "racked-a-1", "racked-a-2", "racked-b-0", "racked-b-1"), 2),
+    "halved-0": 2 * QUEUES["halved"].nominal,
+}
 
+# With their annotations. A queue takes the flavor that its name starts with, or else the default.
 _FLAVORS = {
     "default": {},
+    "racked": {},
+    "scaled": {},
+    "halved": {},
     "packed": {"sluice.dev/defragment": "true", "sluice.dev/max-moves-per-hour": "1000"},
     "reserved": {"sluice.dev/node-fit": "true"},
 }
 _ANNOTATIONS = {
-    "c": {"sluice.dev/backfill": "true", "sluice.dev/default-run-time": "1d"},
+    "a": {"sluice.dev/victim-order": "LeastLostWork", "sluice.dev/priority-classes": "low,high"},
+    "b": {"sluice.dev/ageing-interval": "10s", "sluice.dev/ageing-cap": "5"},
+    "c": {"sluice.dev/backfill": "true", "sluice.dev/default-run-time": "1d", "sluice.dev/order": "WFP"},
+    "halved": {"sluice.dev/quota-share": "50%"},
     "timed": {"sluice.dev/backfill": "true"},
 }
 
 
-def node(name, hostname, pool="default", cpu=256):
-    return make.node(name, labels={HOSTNAME: hostname, "pool": pool}, cpu=cpu, memory="1Ti", pods=500)
+def node(name, hostname, pool="default", cpu=256, labels=None):
+    labels = {HOSTNAME: hostname, RACK: rack_of(hostname) or hostname, "pool": pool} | (labels or {})
+    return make.node(name, labels=labels, cpu=cpu, memory="1Ti", pods=500)
 
 
 def fixtures():
@@ -74,10 +110,14 @@ def fixtures():
     return [
         *(node(f"node-{n}", f"node-{n}") for n in range(LARGE_NODES)),
         *(node(name, name, name.partition("-")[0], cpu) for name, cpu in SMALL_NODES.items()),
-        *(make.flavor(name, annotations=each, nodeLabels={"pool": name}) for name, each in _FLAVORS.items()),
+        make.manifest(
+            make.KUEUE, "Topology", "racks", spec={"levels": [{"nodeLabel": RACK}, {"nodeLabel": HOSTNAME}]}
+        ),
+        *map(_flavor, _FLAVORS),
         make.priority_class("low", 0),
         make.priority_class("high", 10),
         *capacity.provisioning_check(capacity.CHECK),
+        *capacity.provisioning_check(capacity.ATOMIC, "scale-up"),
         *(cluster_queue(name, queue) for name, queue in queues.items()),
         *namespace(NAMESPACE, queues),
         make.budget("ample", spec={"cohort": "all"}, cpu="1000000h"),
@@ -86,17 +126,27 @@ def fixtures():
     ]
 
 
-def cluster_queue(name, queue, check="capacity"):
+def _flavor(name):
+    topology = {"topologyName": "racks"} if name == "racked" else {}
+    return make.flavor(name, annotations=_FLAVORS[name], nodeLabels={"pool": name}, **topology)
+
+
+def cluster_queue(name, queue):
     quota, annotations = {"nominalQuota": queue.nominal}, dict(_ANNOTATIONS.get(name, {}))
     spec = {"preemption": {"withinClusterQueue": "Never" if name == "timed" else "LowerPriority"}}
+    if "sluice.dev/quota-share" in annotations:
+        quota["nominalQuota"] = 0
+    if queue.usage_based:
+        spec["admissionScope"] = {"admissionMode": "UsageBasedAdmissionFairSharing"}
     if queue.cohort:
         spec["cohortName"], spec["preemption"]["reclaimWithinCohort"] = queue.cohort, "Any"
         quota["borrowingLimit"] = queue.borrowing
-    if queue.checked:
-        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": check}]}
+    if queue.check:
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": queue.check}]}
     if queue.per_user:
         annotations["sluice.dev/max-per-user"] = f"cpu={queue.per_user}"
-    spec["resourceGroups"] = [make.resource_group({name if queue.fitted else "default": {"cpu": quota}})]
+    flavor = next(filter(name.startswith, _FLAVORS), "default")
+    spec["resourceGroups"] = [make.resource_group({flavor: {"cpu": quota}})]
     return make.cluster_queue(name, annotations=annotations, spec=spec)
 
 

@@ -2,25 +2,24 @@
 
 import asyncio
 import json
-import re
 import time
 from collections import defaultdict
 from typing import NamedTuple
 
 import aiohttp
 
-from soak.states import state_of
+from soak.states import item_of, state_of
 
 _PATHS = {
     "Pod": "/api/v1/pods",
     "Job": "/apis/batch/v1/jobs",
+    "PyTorchJob": "/apis/kubeflow.org/v1/pytorchjobs",
     "Workload": "/apis/kueue.x-k8s.io/v1beta2/workloads",
     "ProvisioningRequest": "/apis/autoscaling.x-k8s.io/v1/provisioningrequests",
     "NodeReservation": "/apis/sluice.dev/v1alpha1/nodereservations",
     "Budget": "/apis/sluice.dev/v1alpha1/budgets",
     "Lease": "/apis/coordination.k8s.io/v1/namespaces/sluice-system/leases",
 }
-_ITEM = re.compile(r"w\d{6}")  # in the name of everything that one submission leads to
 
 
 class Change(NamedTuple):
@@ -94,8 +93,8 @@ class History:
             if (holder := obj["spec"].get("holderIdentity")) and holder != self._holder:
                 self.failovers += [version] * bool(self._holder)
                 self._holder = holder
-        elif item := _ITEM.search(metadata["name"]):
-            self.note(kind, Change(version, metadata["uid"], state_of(kind, item[0], obj), gone))
+        elif item := item_of(obj):
+            self.note(kind, Change(version, metadata["uid"], state_of(kind, item, obj), gone))
 
     def note(self, kind, change):
         item = change.state.item

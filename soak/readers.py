@@ -31,7 +31,7 @@ class Readers:
 
     async def run(self, ended):
         """One pod runs all the while and one can never fit, so that two explanations are known whatever fails."""
-        running, huge = (pod(self._users.item(), "steady", cpu) for cpu in (1, 2))
+        running, huge = (pod(self._users.item(), "steady", cpu, spec={}) for cpu in (1, 2))
         expected = {path: {} for path in _LISTS}
         for each, answer in (
             (running, {"state": "Admitted"}),

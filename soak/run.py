@@ -86,11 +86,10 @@ class Soak:
             await asyncio.gather(*map(asyncio.wrap_future, self._faults.pending))
             ended.set()
 
-        names = [*scenarios.NAMES, *["dispatch"] * bool(self._worker_http)]
         await asyncio.gather(
             churn(),
             traffic.run_long_work(users, seed, ended),
-            scenarios.run_scenarios(users, names, ended),
+            scenarios.run(users, ended, with_worker=bool(self._worker_http)),
             self._readers.run(ended),
         )
         while self._history.leftovers() or self._worker_history.leftovers() or await self._charged():  # noqa: ASYNC110

@@ -9,10 +9,14 @@ QUEUE_LABEL, USER_LABEL, SIZE_LABEL = "soak/queue", "soak/user", "soak/gang-size
 SHARED_LABEL = "soak/shared"  # Its Workload is not its own.
 AFTER_LABEL = "soak/after"  # an item that must start first
 
+_ITEM = re.compile(r"w\d{6}")
+
 ADMISSION = "sluice.dev/initial-status"
 ELASTIC, SWEEP = "kueue.x-k8s.io/elastic-job", "sluice.dev/independent-pods"
 MOVABLE, NODE_RESERVATION = "sluice.dev/movable", "sluice.dev/node-reservation"
 TIME_LIMIT, HOSTNAME = "kueue.x-k8s.io/max-exec-time-seconds", "kubernetes.io/hostname"
+REQUIRED_TOPOLOGY, GATED_BY = "kueue.x-k8s.io/podset-required-topology", "kueue.x-k8s.io/admission-gated-by"
+_PLACEHOLDER = "sluice.dev/placeholder-for"
 
 
 class Pod(NamedTuple):
@@ -31,13 +35,23 @@ class Pod(NamedTuple):
     node_reservation: str = ""
     time_limit: int = 0
     created: float = 0.0
+    ready: bool = False
+    readiness_changed: float = 0.0
+    one_rack: bool = False  # It must share a rack with the other pods of its item.
 
     @property
     def running(self):
         return not (self.gated or self.ended or self.deleting)
 
 
+class Placeholder(NamedTuple):
+    item: str
+    bound: bool = False
+
+
 class Job(NamedTuple):
+    """Or a PyTorchJob."""
+
     item: str
     suspended: bool = False
     ended: bool = False
@@ -46,6 +60,7 @@ class Job(NamedTuple):
     sweep: bool = False
     elastic: bool = False
     movable: bool = False
+    admission_gated: bool = False
 
 
 class Workload(NamedTuple):
@@ -60,12 +75,14 @@ class Workload(NamedTuple):
     owners: tuple = ()  # UIDs
     checks: tuple = ()  # their states
     waits_for: str = ""
+    pods_ready: bool = False
     marks: tuple = ()  # Sluice's own conditions, and the reason of Preempted
 
 
 class ProvisioningRequest(NamedTuple):
     item: str
     provisioned: bool = False
+    placeholders: int = 0  # how many it needs, which is none unless it is a scale-up
 
 
 class NodeReservation(NamedTuple):
@@ -80,20 +97,36 @@ class Budget(NamedTuple):
     exhausted: bool = False
 
 
+def item_of(obj):
+    found = _ITEM.search(obj["metadata"]["name"])
+    return found and found[0]
+
+
+def rack_of(node):
+    """Nodes are named as in `racked-a-0`."""
+    return node.rpartition("-")[0]
+
+
 def state_of(kind, item, obj):
     metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
     holding = {c["type"]: c for c in status.get("conditions", ()) if c["status"] == "True"}
     match kind:
+        case "Pod" if _PLACEHOLDER in metadata["labels"]:
+            return Placeholder(item, "nodeName" in spec)
         case "Pod":
             return _pod(item, metadata, spec, status)
         case "Workload":
             return _workload(item, metadata, spec, status, holding)
         case "Job":
             ended = "Complete" in holding or "Failed" in holding
-            marks = (key in metadata.get("annotations", ()) for key in (SWEEP, ELASTIC, MOVABLE))
+            marks = (key in metadata.get("annotations", ()) for key in (SWEEP, ELASTIC, MOVABLE, GATED_BY))
             return Job(item, spec["suspend"], ended, spec["parallelism"], status.get("failed", 0), *marks)
+        case "PyTorchJob":
+            return Job(item, spec["runPolicy"].get("suspend", False), "Succeeded" in holding)
         case "ProvisioningRequest":
-            return ProvisioningRequest(item, "Provisioned" in holding)
+            scales_up = "scale-up" in spec["provisioningClassName"]
+            pods = sum(each["count"] for each in spec["podSets"]) if scales_up else 0
+            return ProvisioningRequest(item, "Provisioned" in holding, pods)
         case "NodeReservation":
             return NodeReservation(item, _seconds(spec["start"]), tuple(status.get("nodes", ())))
         case _:
@@ -110,6 +143,7 @@ def _cpu(pod_spec):
 
 def _pod(item, metadata, spec, status):
     labels = metadata["labels"]
+    ready = next((c for c in status.get("conditions", ()) if c["type"] == "Ready"), {})
     return Pod(
         item,
         labels[QUEUE_LABEL],
@@ -126,6 +160,9 @@ def _pod(item, metadata, spec, status):
         node_reservation=labels.get(NODE_RESERVATION, ""),
         time_limit=int(labels.get(TIME_LIMIT, 0)),
         created=_seconds(metadata["creationTimestamp"]),
+        ready=ready.get("status") == "True",
+        readiness_changed=_seconds(ready["lastTransitionTime"]) if ready else 0.0,
+        one_rack=REQUIRED_TOPOLOGY in metadata.get("annotations", ()),
     )
 
 
@@ -159,6 +196,7 @@ def _workload(item, metadata, spec, status, holding):
         owners=tuple(owner["uid"] for owner in metadata.get("ownerReferences", ())),
         checks=tuple(check["state"] for check in status.get("admissionChecks", ())),
         waits_for=waits_for,
+        pods_ready="PodsReady" in holding,
         marks=tuple(marks),
     )
 

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import random
 
-from e2e.support import builders as make
 from soak.cluster import BUSY, LONG, LONG_AT_ONCE, LONG_CPU, NAMESPACE
-from soak.states import SHARED_LABEL, SIZE_LABEL, SWEEP
-from soak.users import GROUP, RUN, job, pod
+from soak.states import SWEEP
+from soak.users import GROUP, RUN, job, members, pod, pod_group
 
 _AT_ONCE = 60
 # A cancelled pod is never bound: its user deletes it once it is let go.
@@ -30,17 +29,10 @@ def objects_of(item, kind, chance, namespace=NAMESPACE):
     if kind in ("job", "sweep"):
         common |= {"sweep": True, "annotations": {SWEEP: "true"}} if kind == "sweep" else {}
         return [job(item, queue, cpu, pods=size, pod_annotations=run, **common)]
-    labels, owners = {SIZE_LABEL: str(size), SHARED_LABEL: ""}, []
-    if kind == "group":
-        labels[GROUP] = item
-        run["kueue.x-k8s.io/pod-group-total-count"] = str(size)
-    else:
-        labels["scheduling.x-k8s.io/pod-group"] = item
-        queued = {make.QUEUE_LABEL: queue, make.PRIORITY_LABEL: priority}
-        api, spec = "scheduling.x-k8s.io/v1alpha1", {"minMember": size}
-        owners = [make.manifest(api, "PodGroup", item, namespace=namespace, labels=queued, spec=spec)]
-    common |= {"spec": {}, "labels": labels, "annotations": run}
-    return [*owners, *(pod(f"{item}-{n}", queue, cpu, **common) for n in range(size))]
+    if kind == "podgroup":
+        return pod_group(item, queue, cpu, size, spec={}, annotations=run, **common)
+    run["kueue.x-k8s.io/pod-group-total-count"] = str(size)
+    return members(item, queue, cpu, size, GROUP, spec={}, annotations=run, **common)
 
 
 async def run_mix(users, seed, count):

@@ -7,8 +7,9 @@ from collections import Counter
 import aiohttp
 
 from e2e.support import builders as make
+from e2e.support import gangs
 from soak.cluster import NAMESPACE
-from soak.states import QUEUE_LABEL, SHARED_LABEL, USER_LABEL, Job, Pod, Workload
+from soak.states import QUEUE_LABEL, SHARED_LABEL, SIZE_LABEL, USER_LABEL, Job, Pod, Workload, item_of
 
 NOBODY = "nobody"  # a scheduler that does not exist. A pod that is never bound costs a third as much
 GROUP = "kueue.x-k8s.io/pod-group-name"
@@ -29,6 +30,20 @@ def job(item, queue, cpu, *, user="", sweep=False, spec=None, **options):
     labels = {QUEUE_LABEL: queue, USER_LABEL: user} | ({} if sweep else {SHARED_LABEL: ""})
     made["spec"]["template"]["metadata"]["labels"] = labels
     return made
+
+
+def pod_group(item, queue, cpu, size, *, priority="low", namespace=NAMESPACE, **options):
+    """A PodGroup, and then its pods."""
+    queued = {make.QUEUE_LABEL: queue, make.PRIORITY_LABEL: priority}
+    group = gangs.pod_group(item, size, labels=queued)
+    group["metadata"]["namespace"] = namespace
+    options |= {"priority": priority, "namespace": namespace}
+    return [group, *members(item, queue, cpu, size, gangs.GROUP, **options)]
+
+
+def members(item, queue, cpu, size, group_label, **options):
+    labels = {SIZE_LABEL: str(size), SHARED_LABEL: "", group_label: item}
+    return [pod(f"{item}-{n}", queue, cpu, labels=labels, **options) for n in range(size)]
 
 
 def _path(obj):
@@ -83,9 +98,10 @@ class Users:
     async def get(self, obj):
         return await self.call("GET", f"{_path(obj)}/{obj['metadata']['name']}", accept=[404])
 
-    async def patch(self, obj, patch):
+    async def patch(self, obj, patch, subresource=""):
         media = {"Content-Type": "application/merge-patch+json"}
-        await self.call("PATCH", f"{_path(obj)}/{obj['metadata']['name']}", patch, accept=[404], **media)
+        path = f"{_path(obj)}/{obj['metadata']['name']}/{subresource}".removesuffix("/")
+        await self.call("PATCH", path, patch, accept=[404], **media)
 
     async def delete(self, obj, **options):
         options["propagationPolicy"] = "Background"
@@ -104,8 +120,8 @@ class Users:
 
     async def cancel(self, obj):
         """Deletes work that has not ended."""
-        item = obj["metadata"]["name"]
-        if obj["kind"] == "Pod" and any(not pod.deleting for pod in self.history.live(item, Pod)):
+        item = item_of(obj)
+        if obj["kind"] != "Job" and any(not pod.deleting for pod in self.history.live(item, Pod)):
             self.excused.add(item)
         await self.delete(obj)
 

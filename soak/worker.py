@@ -13,11 +13,11 @@ def start(supervisor, manager):
     queue = cluster.QUEUES[_QUEUE]
     plane = workers.start(supervisor, [cluster.node("node", "node")], None)
     roomy = cluster.cluster_queue(_QUEUE, queue._replace(nominal=4 * queue.nominal))
-    plane.create(make.flavor(), roomy, *cluster.namespace(cluster.NAMESPACE, [_QUEUE]))
+    plane.create(cluster.PYTORCH_CRD, make.flavor(), roomy, *cluster.namespace(cluster.NAMESPACE, [_QUEUE]))
     manager.create(
         *workers.manifests({"worker": workers.admit_manager(plane)}),
         check(),
-        cluster.cluster_queue(_QUEUE, queue._replace(checked=True), check="dispatch"),
+        cluster.cluster_queue(_QUEUE, queue._replace(check="dispatch")),
         make.local_queue(_QUEUE, _QUEUE, namespace=cluster.NAMESPACE),
     )
     return plane

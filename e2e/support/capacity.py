@@ -47,15 +47,13 @@ def consumer(name, of, kind, **resources):
     return pod(name, queue=None, annotations=consuming(of, kind), **resources)
 
 
-def provisioning_check(kind, **config):
-    """The AdmissionCheck `capacity`, and its settings."""
-    parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": "capacity"}
+def provisioning_check(kind, name="capacity", **config):
+    """An AdmissionCheck, and its settings."""
+    parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": name}
     spec = {"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters}
     return [
-        manifest(KUEUE, "AdmissionCheck", "capacity", spec=spec),
-        manifest(
-            KUEUE, "ProvisioningRequestConfig", "capacity", spec={"provisioningClassName": kind} | config
-        ),
+        manifest(KUEUE, "AdmissionCheck", name, spec=spec),
+        manifest(KUEUE, "ProvisioningRequestConfig", name, spec={"provisioningClassName": kind} | config),
     ]
 
 

@@ -1,6 +1,6 @@
 """How often each feature really acted, by what the API server stored."""
 
-from soak.checker.features import OUT_OF_TIME
+from soak.checker.features import NOT_READY, OUT_OF_TIME
 from soak.states import Job, NodeReservation, Pod, ProvisioningRequest, Workload
 
 
@@ -22,6 +22,16 @@ def acted(replay):
     def started(test):
         return count(Pod, lambda pod, step: step.starts and test(pod))
 
+    def started_in(queue):
+        return started(lambda pod: pod.queue == queue)
+
+    def timed_out(*, job):
+        """In the scenarios a lone pod is never ready, and a Job stops being so."""
+        return count(
+            Workload, lambda workload, step: step.evicts(NOT_READY) and job == (workload.item in jobs)
+        )
+
+    jobs = {job.item for job in replay.last.values() if isinstance(job, Job)}
     sweeps = {job.item for job in replay.last.values() if isinstance(job, Job) and job.sweep}
     chosen, outlasted = {}, 0
     for step in replay:
@@ -50,6 +60,23 @@ def acted(replay):
         "stops at a time limit": evicted(OUT_OF_TIME),
         "provisioned requests": count(ProvisioningRequest, lambda request, _: request.provisioned),
         "YuniKorn tasks": started(lambda pod: pod.queue.startswith("root.")),
+        "pods kept in one rack": started(lambda pod: pod.one_rack),
+        "pods put first by admission fair sharing": started(
+            lambda pod: replay.queues[pod.queue].usage_based and replay.live(Pod, after=pod.item, gated=True)
+        ),
+        "evictions of pods that were never ready": timed_out(job=False),
+        "evictions of Jobs that stopped being ready": timed_out(job=True),
+        "scale-ups": count(
+            ProvisioningRequest, lambda request, _: request.provisioned and request.placeholders
+        ),
+        "pods of gangs that asked for nodes": started_in("scaled-gangs"),
+        "pods of PyTorchJobs": started_in("pytorch"),
+        "pods of Deployments": started_in("deployments"),
+        "pods of StatefulSets": started_in("statefulsets"),
+        "pods of partly admitted Jobs": started_in("partial"),
+        "pods under a quota share": started_in("halved"),
+        "waits at an admission gate": waited("AdmissionGated"),
+        "evictions from a stopped queue": evicted("ClusterQueueStopped"),
     }
 
 

@@ -1,13 +1,21 @@
 """The rules of single features. None depends on how long Sluice takes."""
 
-from soak.states import Budget, Job, NodeReservation, Pod, ProvisioningRequest, Workload
+import math
+from collections import defaultdict
+
+from soak.states import Budget, Job, NodeReservation, Placeholder, Pod, ProvisioningRequest, Workload, rack_of
 
 NODE_OVERRUN, HEAD_DELAYED, UNFAIR = "node overrun", "backfill delayed the head", "unfair preemption"
 BUDGET, RESERVED_NODES = "budget misapplied", "NodeReservation broken"
 WRONG_MOVE, EARLY_STOP = "moved without consent", "stopped before its time limit"
 UNCHECKED, COUNTED_FAILURE = "started before its admission check", "eviction counted as a failure"
+SPLIT, HEAVY_FIRST = "required topology broken", "heavier user went first"
+EARLY_TIMEOUT, NO_CAPACITY = "evicted before its pods were overdue", "provisioned without nodes"
+GATE_IGNORED = "started behind an admission gate"
 
-OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"
+OUT_OF_TIME, NOT_READY = "DeactivatedDueToMaximumExecutionTimeExceeded", "PodsReadyTimeout"
+# The seconds of waitForPodsReady. The first must outlast all work that is never bound, even in an outage.
+START_TIMEOUT, RECOVERY_TIMEOUT = 240, 4
 FAIR = "fair"  # a cohort whose queues have equal weights and no quota of their own
 
 
@@ -22,10 +30,20 @@ def _node_fit(replay):
                 yield NODE_OVERRUN, f"{pod.item} takes {pod.node} to {used} CPUs at {step.version}"
 
 
-def _backfill(replay):
+def _topology(replay):
+    for step in replay:
+        if step.starts and step.sure and step.state.one_rack:
+            racks = {rack_of(pod.node) for pod in replay.live(Pod, item=step.state.item, running=True)}
+            if len(racks) > 1:
+                yield SPLIT, f"{step.state.item} runs in {sorted(racks)} at {step.version}"
+
+
+def _order(replay):
+    """Under backfill and admission fair sharing, a scenario says which pod must start first."""
     for step in replay:
         if step.starts and step.sure and replay.live(Pod, item=step.state.after, gated=True):
-            yield HEAD_DELAYED, f"{step.state.item} passes {step.state.after} at {step.version}"
+            rule = HEAVY_FIRST if replay.queues[step.state.queue].usage_based else HEAD_DELAYED
+            yield rule, f"{step.state.item} passes {step.state.after} at {step.version}"
 
 
 def _fair_sharing(replay):
@@ -104,6 +122,45 @@ def _time_limits(replay):
                 yield EARLY_STOP, f"{pod.item} is stopped at {step.version}"
 
 
+def _pods_ready(replay):
+    """Work that has lost a pod, or that is elastic, may lack one for a time that the checker cannot tell."""
+    overdue = defaultdict(dict)  # by item and UID, when each pod's timeout ends
+    short = set()  # the items that may lack a pod
+    for step in replay:
+        state = step.state
+        if isinstance(state, Pod):
+            if state.ready or state.ended:
+                overdue[state.item][step.uid] = math.inf
+            elif not step.before:
+                overdue[state.item][step.uid] = state.created + START_TIMEOUT
+            elif step.before.ready:
+                overdue[state.item][step.uid] = state.readiness_changed + RECOVERY_TIMEOUT
+            if step.gone or state.deleting:
+                short.add(state.item)
+        elif isinstance(state, Job) and state.elastic:
+            short.add(state.item)
+        timed_out = step.evicts(NOT_READY) and step.sure and state.item not in short
+        if timed_out and step.seen_at < min(overdue[state.item].values(), default=0):
+            yield EARLY_TIMEOUT, f"{state.item} is evicted at {step.version}"
+
+
+def _admission_gates(replay):
+    for step in replay:
+        if step.resumes and step.state.admission_gated:
+            yield GATE_IGNORED, f"{step.state.item} starts at {step.version}"
+
+
+def _scale_ups(replay):
+    bound = defaultdict(set)  # by item, the placeholders that have had a node
+    for step in replay:
+        state = step.state
+        if isinstance(state, Placeholder) and state.bound:
+            bound[state.item].add(step.uid)
+        provisioned = isinstance(state, ProvisioningRequest) and state.provisioned
+        if provisioned and step.sure and (count := len(bound[state.item])) < state.placeholders:
+            yield NO_CAPACITY, f"{state.item} has room for only {count} pods at {step.version}"
+
+
 def _admission_checks(replay):
     provisioned = set()
     for step in replay:
@@ -113,7 +170,7 @@ def _admission_checks(replay):
         for workload in (
             replay.live(Workload, item=item) if step.sure and (step.ungates or step.resumes) else ()
         ):
-            checked = workload.queue in replay.queues and replay.queues[workload.queue].checked
+            checked = workload.queue in replay.queues and replay.queues[workload.queue].check
             if checked and not (workload.checks == ("Ready",) and item in provisioned):
                 yield UNCHECKED, f"{item} starts at {step.version}, with the checks {workload.checks}"
 
@@ -125,5 +182,5 @@ def _failures(replay):
             yield COUNTED_FAILURE, f"{job.item} has {job.failed} failed pods"
 
 
-RULES = (_node_fit, _backfill, _fair_sharing, _budgets, _node_reservations, _moves)
-RULES += (_time_limits, _admission_checks, _failures)
+RULES = (_node_fit, _topology, _order, _fair_sharing, _budgets, _node_reservations, _moves)
+RULES += (_time_limits, _pods_ready, _admission_gates, _scale_ups, _admission_checks, _failures)

@@ -14,8 +14,9 @@ class Queue(NamedTuple):
     cohort: str = ""
     per_user: int = 0
     evictions: tuple = ()  # the reasons for which its work may be evicted
-    checked: bool = False  # It has an admission check.
+    check: str = ""  # the name of its admission check
     fitted: bool = False  # Its flavor has node fit.
+    usage_based: bool = False  # It has admission fair sharing.
 
 
 class Step(NamedTuple):

@@ -12,7 +12,17 @@ from soak.checker.records import misrecorded
 from soak.checker.replay import Queue
 from soak.checker.usage import Usage, miscounted, usage
 from soak.history import Change, History
-from soak.states import ADMISSION, Budget, Job, NodeReservation, Pod, ProvisioningRequest, Workload, state_of
+from soak.states import (
+    ADMISSION,
+    Budget,
+    Job,
+    NodeReservation,
+    Placeholder,
+    Pod,
+    ProvisioningRequest,
+    Workload,
+    state_of,
+)
 
 PREEMPTED = ("Preempted",)
 QUEUES = {
@@ -23,8 +33,11 @@ QUEUES = {
     "late": Queue(2, 4, features.FAIR, evictions=PREEMPTED),
     "limited": Queue(9, per_user=2),
     "fitted": Queue(9, fitted=True),
-    "checked": Queue(9, checked=True),
-    "any": Queue(9, evictions=("BudgetExhausted", "Defragmentation", features.OUT_OF_TIME)),
+    "checked": Queue(9, check="capacity"),
+    "shared": Queue(9, usage_based=True),
+    "any": Queue(
+        9, evictions=("BudgetExhausted", "Defragmentation", features.OUT_OF_TIME, features.NOT_READY)
+    ),
 }
 
 
@@ -75,7 +88,7 @@ def preemption(victim, preemptor, reason="Preempted"):
         (preemption(("a", 1), ("a", 1)), {NO_CAUSE}),
         (preemption(("a", 1), ("b", 0)), set()),
         (preemption(("c", 0), ("b", 1)), {NO_CAUSE}),
-        (preemption(("a", 0), ("a", 1), "PodsReadyTimeout"), {NO_CAUSE}),
+        (preemption(("a", 0), ("a", 1), features.NOT_READY), {NO_CAUSE}),
     ],
 )
 def test_rules(states, rules):
@@ -139,6 +152,33 @@ def reserved(start=0, **pod):
     return [("r", NodeReservation("r", start, ("n0",))), *pods("fitted", pod)]
 
 
+def racked(*nodes):
+    return [(node, Pod("x", "any", 1, node=node, one_rack=True)) for node in nodes]
+
+
+def scaled_up(*bound):
+    placeholders = [(f"p{n}", Placeholder("x", each)) for n, each in enumerate(bound)]
+    return [*placeholders, ("r", ProvisioningRequest("x", provisioned=True, placeholders=2))]
+
+
+def unready_for(seconds):
+    """It was ready until so long before its eviction."""
+    return [*pods("any", {"ready": True}), *pods("any", {"readiness_changed": 2 - seconds}), NOT_READY]
+
+
+def never_ready_for(seconds):
+    return [*pods("any", {"created": 1 - seconds}), NOT_READY]
+
+
+def resumed(*, gated):
+    return [
+        ("w", HOLDS),
+        ("j", Job("x", suspended=True, admission_gated=True)),
+        ("j", Job("x", admission_gated=gated)),
+    ]
+
+
+NOT_READY = evicted("p0", "any", features.NOT_READY)
 SPENT, HEAD = ("b", Budget("ann", 4, exhausted=True)), ("h", Pod("h", "any", 4, gated=True))
 MOVED, SPENDER = evicted("x", "any", "Defragmentation"), pods("any", {"user": "ann"})
 DRAINED, TIMED_OUT = evicted("p0", "any", "BudgetExhausted"), evicted("p0", "any", features.OUT_OF_TIME)
@@ -161,6 +201,25 @@ MOVABLE = ("j", Job("x", movable=True))
         ),
         (features.NODE_OVERRUN, pods("any", {}), pods("fitted", {})),
         (features.HEAD_DELAYED, [HEAD, *pods("any", {})], [HEAD, *pods("any", {"after": "h"})]),
+        (features.HEAVY_FIRST, pods("shared", {"after": "h"}), [HEAD, *pods("shared", {"after": "h"})]),
+        (features.SPLIT, racked("a-0", "a-1"), racked("a-0", "b-0")),
+        (features.NO_CAPACITY, scaled_up(True, True), scaled_up(True, False)),
+        (features.GATE_IGNORED, resumed(gated=False), resumed(gated=True)),
+        (
+            features.EARLY_TIMEOUT,
+            unready_for(features.RECOVERY_TIMEOUT),
+            unready_for(features.RECOVERY_TIMEOUT - 1),
+        ),
+        (
+            features.EARLY_TIMEOUT,
+            never_ready_for(features.START_TIMEOUT),
+            never_ready_for(features.START_TIMEOUT - 1),
+        ),
+        (
+            features.EARLY_TIMEOUT,
+            never_ready_for(999),
+            [*pods("any", {"created": -999, "ready": True}), NOT_READY],
+        ),
         (features.UNFAIR, preempted_fairly(2), preempted_fairly(1)),
         (features.BUDGET, [SPENT, (*SPENT, True), *SPENDER], [SPENT, *SPENDER]),
         (features.BUDGET, [*SPENDER, SPENT, DRAINED], [*SPENDER, ("b", Budget("ann", 5, True)), DRAINED]),
