@@ -79,6 +79,7 @@ SMALL_NODES = {  # CPUs. Each is named for its flavor
     "reserved-1": 4,
     **dict.fromkeys(("racked-a-0", "racked-a-1", "racked-a-2", "racked-b-0", "racked-b-1"), 2),
     "halved-0": 2 * QUEUES["halved"].nominal,
+    "steady-0": 1,
 }
 
 # With their annotations. A queue takes the flavor that its name starts with, or else the default.
@@ -87,6 +88,7 @@ _FLAVORS = {
     "racked": {},
     "scaled": {},
     "halved": {},
+    "steady": {},  # Its pod never ends, so it must keep off the nodes that are replaced.
     "packed": {"sluice.dev/defragment": "true", "sluice.dev/max-moves-per-hour": "1000"},
     "reserved": {"sluice.dev/node-fit": "true"},
 }
