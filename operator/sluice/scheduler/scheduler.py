@@ -139,6 +139,10 @@ class Scheduler:
         """Takes back a `PreemptPods`, or a part of one: nobody is going to delete these pods."""
         self._assumed_pods.expect_to_stay(uids)
 
+    def pod_bound(self, key: Key, pod_set: str, node: str) -> None:
+        """Call it as soon as the node cache has the pod, which would else count twice until the next `reserve`."""
+        self._assumed_pods.pod_bound(key, pod_set, node)
+
     def repair_placement(
         self, workload: WorkloadInfo, admission: AdmissionInfo, replaceable: Mapping[str, Collection[int]]
     ) -> AdmissionInfo | str:

@@ -274,6 +274,10 @@ class WorkloadSync:
             for name in pod.workload_names:
                 if run := self.get(Key(pod.key.namespace, name)).run:
                     self._meter.pod_deleted(run, pod)
+        elif isinstance(pod := change.new, PodRecord) and pod.node and not getattr(change.old, "node", ""):
+            # Another Workload may check its own nodes before this one is synced.
+            for name in pod.workload_names:
+                self._scheduler.pod_bound(Key(pod.key.namespace, name), pod.pod_set, pod.node)
 
     def count(self, tracked: TrackedWorkload, counted: Counted | None) -> None:
         self.counts.move(tracked.counted, counted)

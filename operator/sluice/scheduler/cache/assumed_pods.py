@@ -97,6 +97,21 @@ class AssumedPods:
         self._set_planned(placed, set())
         self._set_bound(placed, frozenset())
 
+    def pod_bound(self, key: Key, pod_set: str, node: str) -> None:
+        """Takes one of the workload's planned pods off the node. The next `sync` corrects a wrong choice of rank."""
+        if (placed := self._placed.get(key)) is None:
+            return
+        here = [
+            PlannedPod(pod.pod_set, pod.rank, node)
+            for pod in self.node_cache.node_info(node).pods
+            if isinstance(pod, AssumedPod) and pod.workload == key and not pod.nominated
+        ]
+        if here:
+            # A prebuilt Workload's pod set may have another name than its pods give.
+            planned = min(here, key=lambda each: (each.pod_set != pod_set, each))
+            placed.planned.discard(planned)
+            self.node_cache.remove_pod(AssumedPod(key, planned.pod_set, planned.rank))
+
     def _set_planned(self, placed: _PlacedWorkload, planned: set[PlannedPod]) -> None:
         before, workload = placed.workload, placed.admitted.workload
         for name, rank, _ in placed.planned - planned:
