@@ -72,7 +72,7 @@ QUEUES = BUSY | {
     YUNIKORN: Queue(4),
 }
 LARGE_NODES = 4
-SMALL_NODES = {  # CPUs. Each is named for its flavor
+SMALL_NODES = {  # CPUs. Each is named for its pool
     "packed-0": 4,
     "packed-1": 2,
     "reserved-0": 4,
@@ -80,6 +80,7 @@ SMALL_NODES = {  # CPUs. Each is named for its flavor
     **dict.fromkeys(("racked-a-0", "racked-a-1", "racked-a-2", "racked-b-0", "racked-b-1"), 2),
     "halved-0": 2 * QUEUES["halved"].nominal,
     "steady-0": 1,
+    "spark-0": QUEUES[YUNIKORN].nominal,
 }
 
 # With their annotations. A queue takes the flavor that its name starts with, or else the default.

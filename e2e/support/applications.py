@@ -17,11 +17,11 @@ def task(name, application="app", queue="root.a", *, labels=None, annotations=No
     )
 
 
-def driver(application, queue="root.a", *, executors=1, parameters=""):
-    """Of one CPU. It reserves two for each executor."""
+def driver(application, queue="root.a", *, executors=1, parameters="", **fields):
+    """Of one CPU. It reserves two for each executor. `fields` are added to both task groups."""
     groups = [
-        {"name": "driver", "minMember": 1, "minResource": {"cpu": 1}},
-        {"name": "executor", "minMember": executors, "minResource": {"cpu": 2}},
+        {"name": "driver", "minMember": 1, "minResource": {"cpu": 1}, **fields},
+        {"name": "executor", "minMember": executors, "minResource": {"cpu": 2}, **fields},
     ]
     annotations = {
         Y + "task-groups": json.dumps(groups),

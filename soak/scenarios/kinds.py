@@ -10,6 +10,9 @@ from soak.cluster import NAMESPACE, YUNIKORN
 from soak.states import Job, Pod, item_of
 from soak.users import RUN, job, pod
 
+# An application has no flavor to keep it off the nodes of other scenarios.
+_OWN_NODE = {"pool": "spark"}
+
 
 async def elastic(play):
     """It asks for more than the queue has, gives way to a preemptor, grows back, and is shrunk by its user."""
@@ -28,7 +31,10 @@ async def application(play):
     gang, plain = play.users.item(), play.users.item()
     await asyncio.gather(
         _see_application_through(
-            play, gang, applications.driver(gang, YUNIKORN), applications.executor(gang)
+            play,
+            gang,
+            applications.driver(gang, YUNIKORN, nodeSelector=_OWN_NODE),
+            applications.executor(gang),
         ),
         _see_application_through(play, plain, applications.task(plain, plain, YUNIKORN, cpu=2)),
     )
@@ -40,6 +46,7 @@ async def _see_application_through(play, item, *tasks):
         metadata["namespace"] = NAMESPACE
         metadata["labels"] |= {states.QUEUE_LABEL: YUNIKORN, states.SHARED_LABEL: ""}
         metadata.setdefault("annotations", {})[RUN] = "2"
+        task["spec"]["nodeSelector"] = _OWN_NODE
     await play.users.see_through(item, tasks)
     play.users.done["application"] += 1
     application = make.manifest("sluice.dev/v1alpha1", "BatchApplication", item, namespace=NAMESPACE)
