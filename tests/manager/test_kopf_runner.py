@@ -5,8 +5,12 @@ import contextlib
 import signal
 from types import SimpleNamespace
 
+import kopf
 import pytest
+import uvloop
 from aiohttp import web
+from kopf._cogs.aiokits.aiotoggles import ToggleSet
+from kopf._cogs.clients import watching
 
 from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES, NAMESPACES
 from sluice.clock import Clock
@@ -128,3 +132,23 @@ async def test_a_task_that_swallows_its_cancellation_does_not_hold_up_the_shutdo
     await asyncio.sleep(0)
     await asyncio.wait_for(kopf_runner._cancel([task]), 10)
     assert task.cancelled()
+
+
+def test_an_abandoned_watch_is_closed_with_the_task_that_it_started(monkeypatch):
+    async def events(**_):
+        yield {"type": "ADDED"}
+
+    async def abandon():
+        async with kopf_runner._closing_watches():
+            watch = watching.infinite_watch(
+                settings=kopf.OperatorSettings(),
+                resource="pods",
+                namespace=None,
+                operator_paused=ToggleSet(any),
+            )
+            await anext(watch)
+            during = len(asyncio.all_tasks())
+        return during, len(asyncio.all_tasks()), watch.ag_frame
+
+    monkeypatch.setattr(watching, "continuous_watch", events)
+    assert uvloop.run(abandon()) == (2, 1, None)

@@ -12,7 +12,8 @@ import contextlib
 import logging
 import math
 import signal
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
 from typing import Any
 
 import aiohttp
@@ -54,7 +55,7 @@ class KopfRunner:
         while not self._signalled.is_set():
             self._informers.restart_kopf.clear()
             self._requested, self._requesters, self._answered_at = set(), set(), math.inf
-            async with self._client.session(self._observe) as session:
+            async with self._client.session(self._observe) as session, _closing_watches():
                 await self._run_once(session)
 
     async def _run_once(self, session: aiohttp.ClientSession) -> None:
@@ -151,6 +152,30 @@ async def _cancel(tasks: Collection[asyncio.Task[Any]]) -> list[object]:
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=_CANCEL_AGAIN)
     return list(await asyncio.gather(*tasks, return_exceptions=True))
+
+
+@contextlib.asynccontextmanager
+async def _closing_watches() -> AsyncIterator[None]:
+    """Closes the generators of Kopf's watches, which it abandons if it is cancelled while it hands on an event.
+
+    The garbage collector would close each at the same time as those nested in it, which logs tracebacks.
+    """
+    watches: list[AsyncGenerator[Any, Any]] = []
+    register = sys.get_asyncgen_hooks().firstiter
+
+    def note(generator: AsyncGenerator[Any, Any]) -> None:
+        if getattr(generator, "__name__", "") == "infinite_watch":
+            watches.append(generator)
+        if register:
+            register(generator)
+
+    sys.set_asyncgen_hooks(firstiter=note)
+    try:
+        yield
+    finally:
+        sys.set_asyncgen_hooks(firstiter=register)
+        for watch in watches:
+            await watch.aclose()
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
