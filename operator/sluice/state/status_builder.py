@@ -121,7 +121,7 @@ class StatusBuilder:
             self._take_over(self.view.replaces)
 
     def _take_over(self, old: WorkloadView) -> None:
-        """The work has run since its first slice's admission, and every limit and timeout still counts from then."""
+        """The work has run since its first slice's admission, and its time limits still count from then."""
         assert old.workload
         status = old.workload.status
         for kind in (QUOTA_RESERVED, ADMITTED, PODS_READY, conditions.PODS_SCHEDULED):

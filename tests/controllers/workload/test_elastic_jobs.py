@@ -102,6 +102,16 @@ def test_pods_that_wait_to_grow_do_not_count_as_unready():
     assert len(cluster.wait(60).resize(3).resize(9).wait(60).wait(60).running()) == 3
 
 
+@pytest.mark.parametrize(("unready_after", "allowed"), [(0, 100), (200, 10)])
+def test_the_pods_of_a_growth_have_the_whole_timeout_to_start(unready_after, allowed):
+    config = {"waitForPodsReady": {"timeout": "100s", "recoveryTimeout": "10s"}}
+    cluster = running(elastic_job(pods=2), config=config)
+    newest = max(cluster.wait(500).resize(3).wait(unready_after).running())
+    cluster.patch("Pod", newest, {"status": {"conditions": []}})
+    assert len(cluster.settle().wait(allowed - 1).running()) == 3
+    assert cluster.wait(1).running() == set()
+
+
 def test_growth_waits_for_its_own_admission_checks():
     check = b.manifest(b.KUEUE, "AdmissionCheck", "check", spec={"controllerName": "example.com/check"})
     check["status"] = {

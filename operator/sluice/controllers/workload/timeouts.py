@@ -2,7 +2,7 @@
 
 import random
 
-from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_READY
+from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_READY, RESIZED
 from sluice.api.config import WaitForPodsReady
 from sluice.api.queue_annotations import FAIL, ON_TIME_LIMIT
 from sluice.jobs.interface import GenericJob
@@ -64,7 +64,12 @@ def _enforce_readiness(status: StatusBuilder, settings: WaitForPodsReady) -> Non
         cause, since, timeout = ready.reason, status.since(PODS_READY), settings.recovery_timeout
     else:
         cause, since, timeout = "WaitForStart", status.since(ADMITTED), settings.timeout
-    if not timeout or not status.due(since + timeout):
+    if not timeout:
+        return
+    if status.find_true(RESIZED) and status.since(RESIZED) + settings.timeout > since + timeout:
+        # The pods that it has grown by start for the first time, and may have to pull their images.
+        since, timeout = status.since(RESIZED), settings.timeout
+    if not status.due(since + timeout):
         return
     strategy, state = settings.requeuing_strategy, status.desired.requeue_state
     count = ((state and state.count) or 0) + 1
