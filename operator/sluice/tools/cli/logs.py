@@ -38,9 +38,17 @@ def _time(record: logging.LogRecord) -> str:
     return created.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """uvloop reports a fatal error if a TLS connection was closed while data for it was still being read."""
+    error = record.exc_info and record.exc_info[1]
+    closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    return not (closed and str(record.msg).startswith("Fatal error on SSL protocol"))
+
+
 def configure(style: LogFormat, *, verbose: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if style is LogFormat.JSON else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
     logging.getLogger("sluice").setLevel(logging.DEBUG if verbose else logging.INFO)
