@@ -143,12 +143,13 @@ class StatusBuilder:
         if (old is None or old.reason != reason) and reason != "PendingEvaluation":
             self.warn(reason, message, routine=True)
 
-    def release(self, reason: str, message: str) -> None:
-        """Gives the quota back. Nothing may be running."""
+    def release(self, reason: str, message: str, *, ran: bool = True) -> None:
+        """Gives the quota back. Nothing may be running. Unless it `ran`, its time limit is not charged."""
         self.state = next_state(self.state, Transition.RELEASE)
         # A move undoes the work of this run, which must not use up its time limit.
         evicted = self.find_true(EVICTED)
-        if self.find_true(ADMITTED) and not (evicted and evicted.reason == EvictionReason.DEFRAGMENTATION):
+        moved = evicted and evicted.reason == EvictionReason.DEFRAGMENTATION
+        if ran and self.find_true(ADMITTED) and not moved:
             past = self.desired.accumulated_past_execution_time_seconds or 0
             self.desired.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
         self.desired.admission = None

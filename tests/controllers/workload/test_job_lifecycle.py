@@ -113,6 +113,30 @@ def test_the_execution_limit_counts_earlier_admissions(earlier, left):
     assert scene.action.requeue_at == (NOW + left if left else None)
 
 
+@pytest.mark.parametrize(
+    ("limit", "earlier", "since", "outcome"),
+    [
+        (50, 0, 49, "starts"),
+        (50, 0, 50, "requeued"),
+        (50, 20, 30, "requeued"),
+        (1, 0, 9, "starts"),
+        (50, 50, 0, "spent"),
+    ],
+)
+def test_work_that_was_not_started_within_its_time_limit_keeps_its_time(limit, earlier, since, outcome):
+    scene, job = Scene(), held_job(labels={keys.MAX_EXECUTION_TIME: str(limit)})
+    workload = admitted(scene.compose(job), since=since)
+    workload["status"]["accumulatedPastExecutionTimeSeconds"] = earlier
+    [write] = scene.show(workload).step().writes
+    if outcome == "starts":
+        assert write.patch["spec"]["suspend"] is False
+    elif outcome == "requeued":
+        assert write.patch["status"].keys() == {"admission", "conditions"}
+        assert scene.change()["QuotaReserved"] == ("False", "PendingEvaluation")
+    else:
+        assert scene.change() == {"DeactivationTarget": ("True", "MaximumExecutionTimeExceeded")}
+
+
 @pytest.mark.parametrize(("requeues", "delay"), [(0, 10), (1, 20), (2, 30), (3, None)])
 def test_the_backoff_doubles_up_to_its_limits(requeues, delay):
     scene, job = Scene(READINESS), held_job()

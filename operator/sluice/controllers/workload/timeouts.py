@@ -11,6 +11,7 @@ from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_view import WorkloadView
 
 _JITTER = 0.0001  # of the delay
+_TIME_TO_START = 10.0  # seconds. With less, work with a short limit could be requeued for ever.
 
 
 def must_fail(view: WorkloadView) -> bool:
@@ -23,10 +24,17 @@ def must_fail(view: WorkloadView) -> bool:
 
 
 def enforce(status: StatusBuilder) -> None:
-    """Deactivates or evicts an admitted Workload whose time is up."""
+    """Deactivates, evicts or requeues an admitted Workload whose time is up."""
     if limit := status.workload.spec.maximum_execution_time_seconds:
         left = limit - (status.desired.accumulated_past_execution_time_seconds or 0)
-        if status.due(status.since(ADMITTED) + left):
+        if left > 0 and status.view.job and not status.view.started:
+            # An outage has come between its admission and its start, and must not cost it its run.
+            if status.due(status.since(ADMITTED) + max(left, _TIME_TO_START)):
+                status.release(
+                    "PendingEvaluation", "Its time limit passed before it could be started", ran=False
+                )
+                return
+        elif status.due(status.since(ADMITTED) + left):
             message = f"it ran for its maximum execution time of {limit} s"
             status.put(DEACTIVATION_TARGET, True, OUT_OF_TIME, message)
             status.add_event(OUT_OF_TIME, message.capitalize(), warning=True, routine=False)

@@ -108,7 +108,7 @@ def _with_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         status.release(*given_back)
     elif view.job and (cause := tracked.revoked or view.on_hold):
         if not view.started:
-            status.release(*cause)
+            status.release(*cause, ran=not tracked.revoked)
     elif status.find_true(DEACTIVATION_TARGET):
         pass  # The next write deactivates it.
     elif status.state is WorkloadState.QUOTA_RESERVED:
@@ -162,7 +162,9 @@ def _evict_if_due(status: StatusBuilder, tracked: TrackedWorkload) -> None:
             return
         if job and not view.started and (missing := _missing_flavor(status)):
             status.release(
-                "Misconfigured", f"ResourceFlavor {missing} was deleted before the work could start"
+                "Misconfigured",
+                f"ResourceFlavor {missing} was deleted before the work could start",
+                ran=False,
             )
 
 
