@@ -9,8 +9,22 @@ UNRESERVED, HALF_STARTED = "started without a reservation", "gang half started"
 NO_CAUSE, STUCK = "eviction without cause", "stuck"
 
 
+def _surplus(replay):
+    """The pods, by UID, that the Job controller creates beyond a Job's parallelism when it has lost a reply.
+
+    They have no gate, so Sluice cannot stop them. The controller deletes as many pods again.
+    """
+    found = {}
+    for step in replay:
+        if step.starts and not step.before:
+            sizes = [job.parallelism for job in replay.live(Job, item=step.state.item) if job.parallelism]
+            if sizes and len(replay.live(Pod, item=step.state.item, running=True)) > sizes[0]:
+                found[step.uid] = step.state
+    return found
+
+
 def _overruns(replay):
-    running, used, suspended, known = {}, Counter(), {}, {}
+    running, used, suspended, known = {}, Counter(), {}, dict.fromkeys(_surplus(replay), True)
     for step in replay:
         state = step.state
         if isinstance(state, Job) and (state.item in suspended or not state.suspended):
@@ -89,7 +103,7 @@ def _wrongly_evicted(replay):
 
 def _wrongly_deleted(replay):
     """A Job also loses pods when it is deleted or shrinks, but not when it grows."""
-    judged, spared = set(), replay.evicted | replay.excused
+    judged, spared = set(), replay.evicted | replay.excused | {pod.item for pod in _surplus(replay).values()}
     for step in replay:
         state = step.state
         if isinstance(state, Job) and (step.gone or state.parallelism < (step.before or state).parallelism):

@@ -75,6 +75,15 @@ def preemption(victim, preemptor, reason="Preempted"):
         ([("x", Pod("x", "a", 3)), ("y", Pod("y", "b", 3))], {OVERRUN}),
         ([("x", Pod("x", "a", 3)), ("x", Pod("x", "a", 3, ended=True)), ("y", Pod("y", "a", 1))], set()),
         ([("j", Job("y", suspended=True)), ("y", Pod("y", "a", 4))], {OVERRUN}),
+        ([("j", Job("y", parallelism=2)), ("x", Pod("y", "a", 2)), ("y", Pod("y", "a", 2))], {OVERRUN}),
+        (
+            [
+                ("j", Job("y", parallelism=1)),
+                *((uid, Pod("y", "a", 2)) for uid in "xy"),
+                ("x", Pod("y", "a", 2, deleting=True)),
+            ],
+            set(),
+        ),
         ([("x", Pod("g", "a", 1, 2, gated=True)), ("y", Pod("g", "a", 1, 2))], {HALF_STARTED}),
         ([("x", Pod("g", "a", 1, 2)), ("y", Pod("g", "a", 1, 2))], {HALF_STARTED}),
         (
