@@ -117,6 +117,15 @@ class Assumer:
         tracked.refusals = min(tracked.refusals + 1, 10)
         self._sync.mark_stale(key)
 
+    def refused_again(self, key: Key) -> bool:
+        """Notes a refusal, and returns whether it is not the first.
+
+        One alone must not cost a Workload its turn, since an API server may refuse until its cache of roles is current.
+        """
+        tracked = self._sync.get(key)
+        before, tracked.was_refused = tracked.was_refused, True
+        return before
+
     def creation_failed(self, key: Key) -> bool:
         """Notes a failure that may pass. Returns whether the draft has held up the work behind it for too long."""
         tracked, now = self._sync.get(key), self._listers.clock.monotonic()

@@ -219,7 +219,8 @@ class WorkloadSync:
 
     def _reserve(self, view: WorkloadView, workload: Workload, tracked: TrackedWorkload) -> None:
         if view.started:
-            tracked.revoked, tracked.start_refused_at, tracked.refusals = None, None, 0
+            tracked.revoked = tracked.start_refused_at = None
+            tracked.refusals, tracked.was_refused = 0, False
         elif self.leading and _from_former_leader(view, workload, tracked):
             tracked.revoked = Cause(
                 "PendingEvaluation", "A former leader's admission arrived too late to count"

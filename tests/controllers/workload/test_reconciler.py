@@ -116,6 +116,17 @@ def test_a_refused_admission_is_forgotten_and_its_quota_goes_to_the_next():
     assert seen == [(INADMISSIBLE, ADMITTED, "b"), (PENDING, ADMITTED, "b")]
 
 
+@pytest.mark.parametrize(
+    ("request_", "waiting"), [("admit Workload pod-a", True), ("create Workload pod-a", False)]
+)
+def test_a_single_refusal_costs_no_turn(request_, waiting):
+    errors = [DENIED]
+    _, seen = play(
+        lambda request, _: errors and request.startswith(request_) and errors.pop(), 5, waiting=waiting
+    )
+    assert (seen, errors) == ([(ADMITTED, PENDING, "a")], [])
+
+
 def test_a_pod_that_may_not_be_ungated_gives_its_quota_back():
     _, seen = play(failing("patch Pod a", DENIED), 1, 10)
     assert seen == [(ADMITTED, PENDING, ""), (INADMISSIBLE, ADMITTED, "b")]

@@ -90,10 +90,11 @@ class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
             if error.refused:
                 self._on_refusal(action, error)
             # A draft that cannot be created must not hold up others.
-            if view.record is None and tracked.is_draft:
-                gives_up = error.refused or self._assumer.creation_failed(key)
+            creating = view.record is None and tracked.is_draft
+            if error.refused:
+                gives_up = (creating or admitting) and self._assumer.refused_again(key)
             else:
-                gives_up = error.refused and admitting
+                gives_up = creating and self._assumer.creation_failed(key)
             # An earlier try, or one that timed out, may have landed. Only a live read can tell.
             if gives_up and (not (resent or error.transient) or await self._unchanged(key, view.record)):
                 self._assumer.forget(key, f"The API server refused its admission: {error}")
