@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -17,7 +16,7 @@ from sluice.api.defragmentation import MOVES
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.queue_annotations import QUOTA_SHARE
-from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
+from sluice.api.queues import ClusterQueue, ClusterQueueSpec, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
 from sluice.kube.store import Change, Store
@@ -123,7 +122,9 @@ class QueueSync:
         return [level.node_label for level in topology.obj.spec.levels] if topology else []
 
     def queues_using(self, resource: Resource, name: str) -> list[str]:
-        used = attrgetter("flavor_names" if resource is kinds.FLAVORS else "check_names")
+        def used(spec: ClusterQueueSpec) -> list[str]:
+            return spec.flavor_names if resource is kinds.FLAVORS else spec.check_names
+
         return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.obj.spec)]
 
     def declare(self, objects: Iterable[Obj], names: Iterable[str] | None = None) -> None:

@@ -41,7 +41,7 @@ class TrackedWorkload:
     unreadable: str = ""  # why it or its job cannot be read
     refusal: str = ""  # why the API server refused its admission or its start, until the backoff is over
     refusals: int = 0  # backoffs since it last started
-    was_refused: bool = False  # likewise, for any write that creates or admits it
+    was_refused: bool = False  # Since it last started, a write that creates or admits it was refused.
     start_refused_at: float | None = None  # the first of a series of refusals, by the monotonic clock
     creation_failed_at: float | None = None  # likewise, of failures that may pass
 

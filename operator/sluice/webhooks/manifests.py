@@ -267,11 +267,11 @@ def _task_hooks(
             )
 
     add("tasks", _NEW_PODS, *_for_yunikorn("object"), _not_a_placeholder(own_user))
-    for index, steps in enumerate(dict.fromkeys(kinds.POD_TEMPLATE_PATHS.values())):
+    for index, dotted in enumerate(dict.fromkeys(kinds.POD_TEMPLATE_PATHS.values())):
         rules = cel.resource_rules(
-            [r for r, own in kinds.POD_TEMPLATE_PATHS.items() if own == steps], "CREATE", "UPDATE"
+            [r for r, own in kinds.POD_TEMPLATE_PATHS.items() if own == dotted], "CREATE", "UPDATE"
         )
-        path = steps.replace(".", ".?")
+        path = dotted.replace(".", ".?")
         changed = ("changed", f"oldObject == null || object.?{path} != oldObject.?{path}")
         # A template that names a user is checked before it opts in, or that name would be believed later.
         named = (("annotations", USER_INFO), ("labels", pod_metadata.USERNAME))
