@@ -51,7 +51,8 @@ class _Version:
     def lossy_pattern(self) -> re.Pattern[bytes]:
         """Matches the JSON of any object that has one of those fields, or notes."""
         names = [key for field in self.lossy for key in field.rpartition(".")[2].split("+")]
-        return re.compile("|".join(map(re.escape, [*names, *NOTES.values()])).encode())
+        # With its quotes, a name does not match in the JSON of an annotation, where they are escaped.
+        return re.compile("|".join(re.escape(f'"{name}"') for name in [*names, *NOTES.values()]).encode())
 
 
 def convert(obj: Obj, api_version: str) -> Obj:
