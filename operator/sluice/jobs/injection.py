@@ -65,6 +65,11 @@ class Injection:
     node_term: Obj | None = None
     elastic: bool = False
 
+    @property
+    def pins_to_nodes(self) -> bool:
+        """Whether each pod that it ungates gets a node, and not only a wider domain."""
+        return self.pins is not None and all(pin.node for pin in self.pins.values())
+
     def may_ungate(self, uid: str) -> bool:
         return self.pins is None or uid in self.pins
 

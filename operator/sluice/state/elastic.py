@@ -13,7 +13,7 @@ from sluice.jobs.protocols import DispatchableJob
 from sluice.scheduler.selectors import Requirement
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, PodSetInfo, SparePods, WorkloadInfo
 from sluice.state.lifecycle import Inadmissible, WorkloadState
-from sluice.state.ranks import Ranks, ranks_by_pod_set
+from sluice.state.ranks import Ranks, stored_ranks
 from sluice.state.workload_spec import TIME_LIMIT
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
@@ -92,7 +92,7 @@ def growth(view: WorkloadView, whole: WorkloadInfo) -> WorkloadInfo:
     assert view.record and current and current.workload
     held = held_by(current)
     entries = {entry.name: entry for entry in held.assignments} if held else {}
-    least, ranks = min_counts(current, current.workload), ranks_by_pod_set(current, current.workload)
+    least, ranks = min_counts(current, current.workload), stored_ranks(current)
     pod_sets = []
     for pod_set in whole.pod_sets:
         entry = entries.get(pod_set.name) or PodSetAssignmentInfo(pod_set.name, 0, {}, {})

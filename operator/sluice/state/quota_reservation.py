@@ -7,8 +7,8 @@ from sluice.api import conditions
 from sluice.api.workload import Workload
 from sluice.scheduler.types import AdmissionInfo, PlannedPod, Reservation, WorkloadInfo
 from sluice.state import elastic, movable, unadmitted_pods
-from sluice.state.ranks import Ranks, ranks_by_pod_set
-from sluice.state.workload_info import base_info, placed_info
+from sluice.state.ranks import stored_ranks
+from sluice.state.workload_info import base_info, stored_placed_info
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 
@@ -42,15 +42,14 @@ def of_admitted(
     evicting = evicting or is_leaving(view) or is_ending(view)
     # Pods that are on their way out will never be ready, and nobody must wait for that.
     awaited = view.configuration.wait_for_pods_ready and not (evicting or view.find_true(conditions.FINISHED))
-    ranks = ranks_by_pod_set(view, workload)
-    planned = tuple(_planned_pods(view, ranks, unpinned))
+    planned = tuple(_planned_pods(view, unpinned))
     admission = admissions.admission_info(workload, workload.status.admission)
     if view.replaces and (held := elastic.held_by(view.replaces)):
         # Until its admission checks have passed, the current slice is charged for the pods that run.
         admission, first = elastic.combined(admission, held, -1), {e.name: e.count for e in held.assignments}
         planned = tuple(pod for pod in planned if pod.rank >= first.get(pod.pod_set, 0))
     with_shapes = planned or movable.returns_as(view, workload)
-    info = placed_info(view, workload, ranks) if with_shapes else base_info(view, workload)
+    info = stored_placed_info(view) if with_shapes else base_info(view, workload)
     return info, Reservation(
         unadmitted_pods.with_surplus(view, admission),
         reserved_at,
@@ -92,10 +91,9 @@ def _bound_pods(view: WorkloadView) -> tuple[str, ...]:
     )
 
 
-def _planned_pods(
-    view: WorkloadView, by_pod_set: Mapping[str, Ranks], unpinned: Unpinned
-) -> Iterator[PlannedPod]:
+def _planned_pods(view: WorkloadView, unpinned: Unpinned) -> Iterator[PlannedPod]:
     """Yields the pods that are not bound yet, and that a node is kept for."""
+    by_pod_set = stored_ranks(view)
     leaving = is_leaving(view)  # It starts no more pods, so only those that are ungated keep their node.
     for name, ranks in by_pod_set.items():
         if ranks.nodes:

@@ -1,13 +1,13 @@
 """Which pod has which rank of a placed pod set, and so which node."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sluice.api import keys
 from sluice.api.topology_assignment import decode
 from sluice.api.workload import PodSetAssignment, Workload
-from sluice.state.workload_view import WorkloadView
+from sluice.state.workload_view import WorkloadView, once_per_view
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.records import PodRecord
 
@@ -53,6 +53,11 @@ def gated_pods(view: WorkloadView, workload: Workload, pod_set: str) -> list[Pod
     return [pod for pod in view.job.ungatable_pods(workload) if pod.pod_set == pod_set or lone]
 
 
+@once_per_view
+def stored_ranks(view: WorkloadView) -> Mapping[str, Ranks]:
+    return ranks_by_pod_set(view, view.workload) if view.workload else {}
+
+
 def ranks_by_pod_set(view: WorkloadView, workload: Workload) -> dict[str, Ranks]:
     """Leaves out the pod sets that have no topologyAssignment."""
     admission = workload.status.admission
@@ -81,7 +86,7 @@ def _ranks(view: WorkloadView, workload: Workload, entry: PodSetAssignment, held
     free.sort(
         key=lambda rank: (
             rank not in wanted,
-            bool(nodes) and not view.nodes.healthy(nodes[rank]),
+            bool(nodes) and not view.node_healthy(nodes[rank]),
             rank in done,
         )
     )

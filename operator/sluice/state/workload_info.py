@@ -28,9 +28,9 @@ from sluice.scheduler.types import Key, PodSetInfo, TopologyRequestInfo, Workloa
 from sluice.state import elastic, movable, priority_classes
 from sluice.state.lifecycle import EvictionReason, Inadmissible, PendingIn
 from sluice.state.pod_specs import defaulted_spec, device_charges, effective_spec
-from sluice.state.ranks import Ranks, by_rank, gated_pods
+from sluice.state.ranks import Ranks, by_rank, gated_pods, stored_ranks
 from sluice.state.workload_spec import capped_time_limit, pod_priority, priority_of, run_limit, spec_patch
-from sluice.state.workload_view import WorkloadView
+from sluice.state.workload_view import WorkloadView, once_per_view
 from sluice.translate.admissions import needed_counts
 from sluice.translate.pod_sets import topology_request, topology_request_info
 from sluice.translate.records import PodRecord, annotations_of, labels_of, shared_object, submitter_of
@@ -74,6 +74,12 @@ def requested_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Ina
         least = elastic.min_counts(view, workload)
         pod_sets = [elastic.with_minimum(each, least.get(each.name)) for each in pod_sets]
     return base_info(view, workload, tuple(pod_sets))
+
+
+@once_per_view
+def stored_placed_info(view: WorkloadView) -> WorkloadInfo:
+    assert view.workload
+    return placed_info(view, view.workload, stored_ranks(view))
 
 
 def placed_info(view: WorkloadView, workload: Workload, ranks: Mapping[str, Ranks]) -> WorkloadInfo:
@@ -222,7 +228,7 @@ def _members(pods: Mapping[int, PodRecord], count: int, shape: PodShape) -> tupl
     """Returns a shape for each rank. A pod that does not exist yet is taken to be like those that do."""
     if not pods:
         return ()
-    usual = replace(shape, labels=next(iter(pods.values())).shape.labels)
+    usual = shape if len(pods) == count else replace(shape, labels=next(iter(pods.values())).shape.labels)
     return tuple(pods[rank].shape if rank in pods else usual for rank in range(count))
 
 

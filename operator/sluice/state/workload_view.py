@@ -1,10 +1,10 @@
 """One Workload, its job and its pods, as the store has them at one moment."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, wraps
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from sluice.api import conditions, keys
 from sluice.api.base import Condition, Obj
@@ -22,6 +22,8 @@ from sluice.state.owner_index import WorkloadRecord
 from sluice.state.queue_resolvers import resolve_queue
 from sluice.translate.queues import node_fit
 from sluice.translate.records import ObjectRecord, PodRecord, labels_of, last_checkpoint, shared_object
+
+T = TypeVar("T")
 
 
 @lru_cache(maxsize=256)
@@ -42,6 +44,7 @@ class WorkloadView(Lookups):
         super().__init__(listers, key)
         self.record, self.is_draft = draft or self.store.get(WORKLOADS, key), draft is not None
         self.draft: Draft | None = None  # The leader's sync sets it, if it gives the scheduler one.
+        self.memo: dict[object, object] = {}  # for `once_per_view`
         self.obj, self.workload = _parsed(self.record)
         self.state = stored_state(self.workload.status) if self.workload else WorkloadState.ABSENT
         self.owners, pods = listers.owner_index.of(key)
@@ -226,3 +229,18 @@ class WorkloadView(Lookups):
             return True
         found = ((self.store.get(resource, key), uid) for resource, key, uid in self.references if resource)
         return bool(self.references) and not any(record and record.uid == uid for record, uid in found)
+
+
+def once_per_view(compute: Callable[[WorkloadView], T]) -> Callable[[WorkloadView], T]:
+    """Like a cached_property of the view. Its sync and its plans share the result, so callers must not change it.
+
+    `compute` may read only what the view records as a dependency, since nothing else outdates the view.
+    """
+
+    @wraps(compute)
+    def memoized(view: WorkloadView) -> T:
+        if compute not in view.memo:
+            view.memo[compute] = compute(view)
+        return cast(T, view.memo[compute])
+
+    return memoized

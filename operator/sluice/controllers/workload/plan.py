@@ -249,7 +249,7 @@ class WorkloadPlanner:
             added = injections(workload, flavors)
             if view.elastic:
                 resizing.limit(view, workload, added)
-            topology_assignment.pin(view, workload, added, self._now)
+            topology_assignment.pin(view, added, self._now)
             reserved_nodes.keep_off(view, added)
             return None if status.no_room else self._of_job(job.start(workload, added), starts=True)
         except ConflictError as error:

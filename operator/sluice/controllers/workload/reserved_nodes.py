@@ -11,6 +11,8 @@ from sluice.state.workload_view import WorkloadView
 
 def keep_off(view: WorkloadView, injections: Mapping[str, Injection]) -> None:
     """A Job's pods start gated even before the lead time, so that its later ones can still be narrowed."""
+    if all(injection.pins_to_nodes for injection in injections.values()):
+        return
     reserved = view.scheduler.reserved_from(view.key)
     if reserved or view.scheduler.may_meet_reservation(view.key):
         term = _term(view, reserved) if reserved else {}

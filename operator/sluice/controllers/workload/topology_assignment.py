@@ -8,13 +8,13 @@ from itertools import groupby
 from sluice.api import conditions, keys
 from sluice.api.conditions import PODS_SCHEDULED
 from sluice.api.topology_assignment import TopologyAssignment, encode
-from sluice.api.workload import PodSet, UnhealthyNode, Workload
+from sluice.api.workload import PodSet, UnhealthyNode
 from sluice.jobs.injection import Injection, NodePin
-from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo
+from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, WorkloadInfo
 from sluice.state.lifecycle import EvictionReason
-from sluice.state.ranks import Ranks, ranks_by_pod_set
+from sluice.state.ranks import Ranks, ranks_by_pod_set, stored_ranks
 from sluice.state.status_builder import StatusBuilder
-from sluice.state.workload_info import placed_info
+from sluice.state.workload_info import placed_info, stored_placed_info
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 
@@ -37,7 +37,7 @@ def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
 def extend(status: StatusBuilder, current: WorkloadView, added: AdmissionInfo) -> None:
     """Like `record`, for a slice that adds pods to the `current` one. The pods that it has keep their nodes."""
     assert status.desired.admission and current.workload
-    held, ranks = admissions.reserved_counts(current.workload), ranks_by_pod_set(current, current.workload)
+    held, ranks = admissions.reserved_counts(current.workload), stored_ranks(current)
     record(status, replace(added, assignments=tuple(e for e in added.assignments if not held[e.name])))
     entries = {entry.name: entry for entry in added.assignments}
     for stored in status.desired.admission.pod_set_assignments:
@@ -75,7 +75,8 @@ def place_delayed(status: StatusBuilder) -> str:
     if not view.worker:  # A worker places them on its own nodes.
         counts = admissions.reserved_counts(workload)
         movable = {entry.name: range(counts[entry.name]) for entry in delayed}
-        _, repaired = _find_nodes(status, ranks_by_pod_set(view, workload), movable)
+        ranks = ranks_by_pod_set(view, workload)
+        _, repaired = _find_nodes(status, placed_info(view, workload, ranks), ranks, movable)
         if isinstance(repaired, str):
             status.due(status.now + _RETRY_EVERY)
             return repaired
@@ -86,7 +87,10 @@ def place_delayed(status: StatusBuilder) -> str:
 
 
 def _find_nodes(
-    status: StatusBuilder, by_pod_set: Mapping[str, Ranks], movable: Mapping[str, Collection[int]]
+    status: StatusBuilder,
+    info: WorkloadInfo,
+    by_pod_set: Mapping[str, Ranks],
+    movable: Mapping[str, Collection[int]],
 ) -> tuple[AdmissionInfo, AdmissionInfo | str]:
     """Returns the present admission, and one with a good node for each `movable` rank or why there is none."""
     view, workload = status.view, status.workload
@@ -96,7 +100,7 @@ def _find_nodes(
     current = replace(
         held, assignments=tuple(replace(e, nodes=nodes.get(e.name, e.nodes)) for e in held.assignments)
     )
-    return current, view.scheduler.repair_placement(placed_info(view, workload, by_pod_set), current, movable)
+    return current, view.scheduler.repair_placement(info, current, movable)
 
 
 def _write(status: StatusBuilder, admission: AdmissionInfo) -> None:
@@ -131,9 +135,9 @@ def _domain(view: WorkloadView, levels: list[str], node: str) -> tuple[str, ...]
     return tuple(labels.get(level, "") for level in levels)
 
 
-def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injection], now: float) -> None:
+def pin(view: WorkloadView, injections: Mapping[str, Injection], now: float) -> None:
     """Adds to the injections the node or domain that each gated pod is narrowed to."""
-    for name, ranks in ranks_by_pod_set(view, workload).items():
+    for name, ranks in stored_ranks(view).items():
         injections[name].pins = pins = {}
         for rank, pod in ranks.next_pods.items():
             node = ranks.nodes[rank] if ranks.nodes else ""
@@ -146,7 +150,7 @@ def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injecti
 def repair(status: StatusBuilder) -> None:
     """Moves ranks whose node has failed, and checks the others just before pods are pinned to them."""
     view, job = status.view, status.view.job
-    placed = {name: ranks for name, ranks in ranks_by_pod_set(view, status.workload).items() if ranks.nodes}
+    placed = {name: ranks for name, ranks in stored_ranks(view).items() if ranks.nodes}
     if job is None or not placed:
         return
     used = {name: [*ranks.ungated, *ranks.vacant] for name, ranks in placed.items()}
@@ -173,7 +177,7 @@ def _move(
 ) -> bool:
     """Gives the `movable` ranks good nodes, or evicts the Workload. Returns whether it did either."""
     view = status.view
-    current, repaired = _find_nodes(status, by_pod_set, movable)
+    current, repaired = _find_nodes(status, stored_placed_info(view), by_pod_set, movable)
     if isinstance(repaired, AdmissionInfo):
         if repaired != current:
             _write(status, repaired)
