@@ -13,11 +13,13 @@ NAMESPACE = "soak"
 REFUSED_LABEL = "soak/refused"
 RACK = "soak/rack"
 LEASE_SECONDS = 8
+DEVICE_CLASS, _DEVICE = "soak", "example.com/device"
 CONFIG = {
     "leaderElection": {"leaseDuration": f"{LEASE_SECONDS}s", "renewDeadline": "7s", "retryPeriod": "1s"},
     "integrations": {
         "frameworks": ["batch/job", "pod", "deployment", "statefulset", "kubeflow.org/pytorchjob"]
     },
+    "resources": {"deviceClassMappings": [{"name": _DEVICE, "deviceClassNames": [DEVICE_CLASS]}]},
     "fairSharing": {},
     "admissionFairSharing": {"usageHalfLifeTime": "10m", "usageSamplingInterval": "10s"},
     "waitForPodsReady": {
@@ -43,6 +45,7 @@ BUSY = {  # where most of the work goes
 }
 LONG, LONG_AT_ONCE, LONG_CPU = "long", 16, 32  # a queue whose work runs for about a minute
 YUNIKORN = "root.spark"
+_TEAM = Queue(0, 4, "department", evictions=_PREEMPTED, parent="company", from_parent=2)
 QUEUES = BUSY | {
     LONG: Queue(LONG_AT_ONCE * LONG_CPU),
     "steady": Queue(1),
@@ -52,6 +55,12 @@ QUEUES = BUSY | {
     "lender": Queue(4, 0, FAIR),
     "early": Queue(0, 4, FAIR, evictions=_PREEMPTED),
     "late": Queue(0, 4, FAIR, evictions=_PREEMPTED),
+    "company": Queue(4, 0, "company"),
+    "team-a": _TEAM,
+    "team-b": _TEAM,
+    "spilling": Queue(6, fitted=True),
+    "devices": Queue(3, fitted=True),
+    "failing": Queue(2, evictions=(NOT_READY, "NodeFailures"), fitted=True),
     "limited": Queue(9, per_user=4),
     "budgeted": Queue(4, evictions=("BudgetExhausted",)),
     "checked": Queue(4, check="capacity"),
@@ -79,9 +88,14 @@ SMALL_NODES = {  # CPUs. Each is named for its pool
     "reserved-1": 4,
     **dict.fromkeys(("racked-a-0", "racked-a-1", "racked-a-2", "racked-b-0", "racked-b-1"), 2),
     "halved-0": 2 * QUEUES["halved"].nominal,
+    **dict.fromkeys(("first-0", "second-0", "failing-0", "failing-1"), 2),
+    "devices-0": 4,
     "steady-0": 1,
     "spark-0": QUEUES[YUNIKORN].nominal,
 }
+DEVICES = {"devices-0": 2}  # by node
+# The CPUs of the pods that each small node can hold. A pod with a device has one CPU.
+NODE_ROOM = SMALL_NODES | DEVICES
 
 # With their annotations. A queue takes the flavor that its name starts with, or else the default.
 _FLAVORS = {
@@ -91,7 +105,15 @@ _FLAVORS = {
     "halved": {},
     "steady": {},  # Its pod never ends, so it must keep off the nodes that are replaced.
     "packed": {"sluice.dev/defragment": "true", "sluice.dev/max-moves-per-hour": "1000"},
-    "reserved": {"sluice.dev/node-fit": "true"},
+    **{
+        name: {"sluice.dev/node-fit": "true"}
+        for name in ("reserved", "first", "second", "devices", "failing")
+    },
+}
+# For the queues that have more than CPUs of one flavor.
+_QUOTAS = {
+    "spilling": {"first": {"cpu": 4}, "second": {"cpu": 2}},
+    "devices": {"devices": {"cpu": 3, _DEVICE: 3}},
 }
 _ANNOTATIONS = {
     "a": {"sluice.dev/victim-order": "LeastLostWork", "sluice.dev/priority-classes": "low,high"},
@@ -107,12 +129,16 @@ def node(name, hostname, pool="default", cpu=256, labels=None):
     return make.node(name, labels=labels, cpu=cpu, memory="1Ti", pods=500)
 
 
+def small_node(name):
+    return node(name, name, name.partition("-")[0], SMALL_NODES[name])
+
+
 def fixtures():
     queues = {name: queue for name, queue in QUEUES.items() if name not in (YUNIKORN, "dispatched")}
     tree = {"queues.yaml": applications.queues_yaml(applications.leaf("spark", QUEUES[YUNIKORN].nominal))}
     return [
         *(node(f"node-{n}", f"node-{n}") for n in range(LARGE_NODES)),
-        *(node(name, name, name.partition("-")[0], cpu) for name, cpu in SMALL_NODES.items()),
+        *map(small_node, SMALL_NODES),
         make.manifest(
             make.KUEUE, "Topology", "racks", spec={"levels": [{"nodeLabel": RACK}, {"nodeLabel": HOSTNAME}]}
         ),
@@ -121,6 +147,7 @@ def fixtures():
         make.priority_class("high", 10),
         *capacity.provisioning_check(capacity.CHECK),
         *capacity.provisioning_check(capacity.ATOMIC, "scale-up"),
+        _child_cohort(_TEAM),
         *(cluster_queue(name, queue) for name, queue in queues.items()),
         *namespace(NAMESPACE, queues),
         make.budget("ample", spec={"cohort": "all"}, cpu="1000000h"),
@@ -132,6 +159,14 @@ def fixtures():
 def _flavor(name):
     topology = {"topologyName": "racks"} if name == "racked" else {}
     return make.flavor(name, annotations=_FLAVORS[name], nodeLabels={"pool": name}, **topology)
+
+
+def _child_cohort(queue):
+    group = make.resource_group(
+        {"default": {"cpu": {"nominalQuota": 0, "borrowingLimit": queue.from_parent}}}
+    )
+    spec = {"parentName": queue.parent, "resourceGroups": [group]}
+    return make.manifest(make.KUEUE, "Cohort", queue.cohort, spec=spec)
 
 
 def cluster_queue(name, queue):
@@ -149,7 +184,7 @@ def cluster_queue(name, queue):
     if queue.per_user:
         annotations["sluice.dev/max-per-user"] = f"cpu={queue.per_user}"
     flavor = next(filter(name.startswith, _FLAVORS), "default")
-    spec["resourceGroups"] = [make.resource_group({flavor: {"cpu": quota}})]
+    spec["resourceGroups"] = [make.resource_group(_QUOTAS.get(name) or {flavor: {"cpu": quota}})]
     return make.cluster_queue(name, annotations=annotations, spec=spec)
 
 

@@ -68,7 +68,7 @@ class Soak:
         (directory / "changes.log").write_text("".join(f"{change}\n" for change in self._history.ordered()))
 
     def _violations(self, history):
-        return checker.violations(history, cluster.QUEUES, cluster.SMALL_NODES, self._users.excused)
+        return checker.violations(history, cluster.QUEUES, cluster.NODE_ROOM, self._users.excused)
 
     async def _await_webhooks(self):
         """Until the API server calls them, Sluice is not installed."""
@@ -192,7 +192,7 @@ class Soak:
             f"{self._injected.total()} faults of {len(self._injected)} kinds, {len(history.failovers)} failovers"
         )
         print(f"The proxies injected {dict(sum((r.proxy.injected for r in self._rig.replicas), Counter()))}")
-        counts = acted.acted(Replay(history, cluster.QUEUES, cluster.SMALL_NODES, self._users.excused))
+        counts = acted.acted(Replay(history, cluster.QUEUES, cluster.NODE_ROOM, self._users.excused))
         counts |= {"history records": self._recorded, "answers of the read API": self._readers.answered}
         counts["Jobs dispatched to a worker"] = len(dispatch.copies(self._worker_history))
         print("How often each feature acted:")

@@ -49,7 +49,8 @@ def members(item, queue, cpu, size, group_label, **options):
 def _path(obj):
     root = "/api/v1" if obj["apiVersion"] == "v1" else f"/apis/{obj['apiVersion']}"
     scope = f"/namespaces/{obj['metadata']['namespace']}" if "namespace" in obj["metadata"] else ""
-    return f"{root}{scope}/{obj['kind'].lower()}s"
+    kind = obj["kind"].lower()
+    return f"{root}{scope}/{kind}{'es' if kind.endswith('s') else 's'}"
 
 
 def _submitter(obj):

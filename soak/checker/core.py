@@ -37,9 +37,10 @@ def _overruns(replay):
         now = running[step.uid] = 0 if step.gone or state.gated or state.ended or late else state.cpu
         queue = replay.queues[state.queue]
         limits = [(OVERRUN, f"queue {state.queue}", queue.nominal + queue.borrowing)]
-        if queue.cohort:
-            shared = sum(each.nominal for each in replay.queues.values() if each.cohort == queue.cohort)
-            limits.append((OVERRUN, f"cohort {queue.cohort}", shared))
+        for cohort, borrowing in ((queue.cohort, queue.from_parent), (queue.parent, 0)):
+            if cohort:
+                below = (each for each in replay.queues.values() if cohort in (each.cohort, each.parent))
+                limits.append((OVERRUN, f"cohort {cohort}", sum(each.nominal for each in below) + borrowing))
         if queue.per_user and state.user:
             limits.append((USER_OVERRUN, f"{state.user} in queue {state.queue}", queue.per_user))
         for rule, whom, limit in limits:

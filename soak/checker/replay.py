@@ -17,6 +17,8 @@ class Queue(NamedTuple):
     check: str = ""  # the name of its admission check
     fitted: bool = False  # Its flavor has node fit.
     usage_based: bool = False  # It has admission fair sharing.
+    parent: str = ""  # of its cohort
+    from_parent: int = 0  # what its cohort may borrow
 
 
 class Step(NamedTuple):

@@ -4,7 +4,6 @@ import asyncio
 
 from e2e.support import builders as make
 from soak.checker.features import NOT_READY, START_TIMEOUT
-from soak.cluster import NAMESPACE
 from soak.states import GATED_BY, Pod, Workload, item_of
 from soak.users import job, pod
 
@@ -22,8 +21,7 @@ async def no_longer_ready(play):
     """One pod stops being ready, so the Job is evicted, and starts again after its backoff."""
     item = item_of(await play.start(job, "unready", 1, pods=2))
     await _until_ready(play, item, ())
-    pods = await play.users.call("GET", f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=job-name={item}")
-    failing = make.manifest("v1", "Pod", pods["items"][0]["metadata"]["name"], namespace=NAMESPACE)
+    failing, *_ = await play.pods_of_job(item)
     await play.users.patch(
         failing, {"metadata": {"annotations": {"sandbox.sluice.dev/ready-seconds": "never"}}}
     )

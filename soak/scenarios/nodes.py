@@ -5,10 +5,11 @@ import time
 
 from e2e.support import builders as make
 from soak import cluster, states
-from soak.states import HOSTNAME, NodeReservation, Placeholder
+from soak.states import HOSTNAME, NodeReservation, Placeholder, Pod, Workload, item_of
 from soak.users import RUN, job, pod, pod_group
 
 _ROUND_LABEL = "soak/round"
+_DRA = "resource.k8s.io/v1"
 
 
 async def defragmentation(play):
@@ -54,6 +55,61 @@ async def topology(play):
     await play.runs(gang, 3)
 
 
+async def second_flavor(play):
+    """The first flavor has quota for two pods, but a node for only one."""
+    first, _ = [await play.start(pod, "spilling", 2, spec={}) for _ in range(2)]
+    third = await play.hold(pod, "spilling", 2, spec={})
+    await play.remove(first)
+    await play.runs(third)
+
+
+async def devices(play):
+    """The third pod has quota and CPUs, but no device. A cluster without dynamic resource allocation skips this."""
+    if not await play.users.call("GET", f"/apis/{_DRA}", accept=[404]):
+        return
+    for obj in _device_objects():
+        await play.users.create(obj)
+    claims = {"resourceClaims": [{"name": "device", "resourceClaimTemplateName": "one"}]}
+    first, _ = [await play.start(pod, "devices", 1, spec=claims) for _ in range(2)]
+    third = await play.hold(pod, "devices", 1, spec=claims)
+    await play.remove(first)
+    await play.users.until(item_of(third), lambda: any(each.ready for each in play.live(item_of(third), Pod)))
+
+
+def _device_objects():
+    yield make.manifest(_DRA, "DeviceClass", cluster.DEVICE_CLASS, spec={})
+    requests = [{"name": "device", "exactly": {"deviceClassName": cluster.DEVICE_CLASS}}]
+    template = {"spec": {"devices": {"requests": requests}}}
+    yield make.manifest(_DRA, "ResourceClaimTemplate", "one", namespace=cluster.NAMESPACE, spec=template)
+    for node, count in cluster.DEVICES.items():
+        spec = {
+            "driver": "example.com",
+            "nodeName": node,
+            "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
+            "devices": [{"name": f"device-{index}"} for index in range(count)],
+        }
+        yield make.manifest(_DRA, "ResourceSlice", node, spec=spec)
+
+
+async def node_loss(play):
+    """A Job's node is deleted, and then its pod, as the pod garbage collector would. The Job goes on elsewhere."""
+    item = item_of(await play.start(job, "failing", 2))
+
+    def ready_nodes():
+        return {each.node for each in play.live(item, Pod) if each.ready}
+
+    await play.users.until(
+        item, lambda: ready_nodes() and any(w.pods_ready for w in play.live(item, Workload))
+    )
+    [name] = ready_nodes()
+    [lost] = await play.pods_of_job(item)
+    play.users.excused.add(item)
+    await play.users.delete(node := cluster.small_node(name))
+    await play.users.delete(lost, gracePeriodSeconds=0)
+    await play.users.until(item, lambda: ready_nodes() - {name})
+    await play.users.create(node)
+
+
 async def scale_up(play):
     """Its admission check asks for the nodes."""
     item = play.users.item()
@@ -88,4 +144,14 @@ async def _run_on_new_nodes(play, item, objects):
     await play.users.until(item, lambda: not play.live(item))  # or the nodes' removal could evict it
 
 
-SCENARIOS = (defragmentation, node_reservation, admission_check, topology, scale_up, gang_scale_up)
+SCENARIOS = (
+    defragmentation,
+    node_reservation,
+    admission_check,
+    topology,
+    second_flavor,
+    devices,
+    node_loss,
+    scale_up,
+    gang_scale_up,
+)

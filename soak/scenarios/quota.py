@@ -28,6 +28,16 @@ async def fair_sharing(play):
     await play.hold(pod, "late", 2)
 
 
+async def nested_cohorts(play):
+    """Two teams take turns at what their department may borrow, until the company's own queue takes it back."""
+    first = await play.start(pod, "team-a", 2)
+    second = await play.hold(pod, "team-b", 2)
+    await play.remove(first)
+    await play.runs(second)
+    await play.start(pod, "company", 4)
+    await play.stopped(second)
+
+
 async def user_limit(play):
     first = await play.start(pod, "limited", 3, user="ann")
     second = await play.hold(pod, "limited", 3, user="ann")
@@ -90,6 +100,7 @@ async def partial_admission(play):
 SCENARIOS = (
     backfill,
     fair_sharing,
+    nested_cohorts,
     user_limit,
     budget,
     admission_fair_sharing,

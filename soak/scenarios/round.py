@@ -2,6 +2,7 @@
 
 import asyncio
 
+from soak.cluster import NAMESPACE
 from soak.states import Workload, item_of
 
 _WORK = ("Pod", "Job", "PyTorchJob", "Deployment", "StatefulSet")
@@ -47,6 +48,12 @@ class Round:
             item, lambda: self.users.running(item) or any(w.waits_for for w in self.live(item, Workload))
         )
         return obj
+
+    async def pods_of_job(self, item):
+        listed = await self.users.call(
+            "GET", f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=job-name={item}"
+        )
+        return [{"apiVersion": "v1", "kind": "Pod"} | each for each in listed["items"]]
 
     async def stopped(self, *pods):
         """Until Sluice has deleted one. It asks the API server, since all may fall in a gap of the history."""
