@@ -7,6 +7,7 @@ from soak.states import Workload
 MISRECORDED = "history misrecorded"
 
 _UNWRITTEN = 25  # seconds for which a replica may keep changes to itself in a burst
+_WATCH_LAG = 2  # seconds by which the checker may learn of a change later than a replica does
 
 
 def misrecorded(history, records, kills=(), blind=()):
@@ -21,7 +22,8 @@ def misrecorded(history, records, kills=(), blind=()):
             if change.state.cpu:
                 admitted[change.uid] = change.state.item
     for uid, (first, last) in lives.items():
-        if any(first <= at <= last + _UNWRITTEN for at in kills) and any(abs(at - last) < 2 for at in blind):
+        killed = any(first - _WATCH_LAG <= at <= last + _UNWRITTEN for at in kills)
+        if killed and any(abs(at - last) < _WATCH_LAG for at in blind):
             admitted.pop(uid, None)
     by_uid = {record["uid"]: record for record in records}
     for uid, count in Counter(record["uid"] for record in records).items():

@@ -293,7 +293,8 @@ def test_admitted_work_has_one_finished_record(records, count):
 
 
 @pytest.mark.parametrize(
-    ("kills", "blind", "count"), [([5], [1], 0), ([5], [4], 1), ([60], [1], 1), ([], [1], 1)]
+    ("kills", "blind", "count"),
+    [([5], [1], 0), ([-0.1], [1], 0), ([-5], [1], 1), ([5], [4], 1), ([60], [1], 1), ([], [1], 1)],
 )
 def test_a_record_may_be_lost_only_with_the_one_replica_that_saw_it(kills, blind, count):
     assert len(list(misrecorded(recorded(("w", Workload("x", "a", cpu=1))), [], kills, blind))) == count
