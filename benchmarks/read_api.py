@@ -22,7 +22,7 @@ from sluice.api.visibility import EstimateQuery
 from sluice.tools.explain.inquiry import Inquiry
 from sluice.tools.sandbox.local import SLUICE
 
-CALLERS, PAGE, DRAINED, PAIRS = 10, 50, 500, 3
+CALLERS, PAGE, DRAINED, PAIRS = 10, 50, 500, 6
 # Seconds between two questions of a caller. They stand for the command's start-up, which the caller's machine pays.
 PAUSE = 1.0
 COLD = 2.0  # seconds after which an idle operator has dropped its snapshot
@@ -77,6 +77,9 @@ async def longest_when_cold(ask):
 
 async def drain_beside(run, callers, pods, pause=PAUSE):
     """Returns the pods a second, and how long each answer took."""
+    # A garbage collection costs the API server as much as a drain, and would fall into only some of them.
+    await asyncio.to_thread(run.plane.kubectl, "get", "--raw", "/debug/pprof/heap?gc=1&debug=1")
+    await calm_down(run, "kube-apiserver")
     times = []
 
     async def call(rng):
@@ -87,7 +90,7 @@ async def drain_beside(run, callers, pods, pause=PAUSE):
 
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(call(random.Random(seed))) for seed in range(callers)]
-        rate = await run.drain(min(DRAINED, pods // 15))
+        rate = await run.drain(min(DRAINED, pods // 30))
         for task in tasks:
             task.cancel()
     return rate, times
