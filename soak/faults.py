@@ -164,8 +164,11 @@ class Faults:
             replica.proxy.cut(False)
 
     def _let_mortal_lead(self):
-        while self._settled_leader() is not self._mortal:
+        for _ in range(10):
+            if self._settled_leader() is self._mortal:
+                return
             self.cut_off()
+        raise UserError("the first replica still says that it leads, after it was cut off ten times")
 
     def _replace_leader(self, how):
         self._let_mortal_lead()

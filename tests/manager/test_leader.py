@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
+import uvloop
 from prometheus_client import CollectorRegistry
 
 from sluice.api.config import Configuration
@@ -180,3 +182,34 @@ async def test_a_leader_that_stops_releases_the_lease():
     async with started(server):
         assert holder(server)
     assert holder(server) == ""
+
+
+async def ignore_a_cancellation():
+    with contextlib.suppress(asyncio.CancelledError):
+        await asyncio.Event().wait()
+    await asyncio.Event().wait()
+
+
+async def fail():
+    await asyncio.sleep(0)
+    raise KeyError
+
+
+@pytest.mark.parametrize("first", [partial(asyncio.sleep, 0), fail])
+def test_the_process_exits_if_a_cancelled_task_goes_on(first, monkeypatch, caplog):
+    monkeypatch.setattr(leader, "_GRACE_PERIOD", 0.05)
+    with pytest.raises(SystemExit) as exited:
+        uvloop.run(leader.first_completed(first(), ignore_a_cancellation()))
+    assert (exited.value.code, "ignore_a_cancellation" in caplog.text) == (1, True)
+
+
+@in_virtual_time
+async def test_the_process_goes_on_if_a_cancelled_task_ends_slowly():
+    async def end_slowly():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(20)
+
+    assert await leader.first_completed(asyncio.sleep(1, "first"), end_slowly()) == "first"
+    await asyncio.sleep(60)

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -39,16 +40,31 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _POLL_FOR_WEBHOOKS = 0.25  # seconds
+_GRACE_PERIOD = 30.0  # seconds that cancelled tasks are given to end
 
 
 async def first_completed(*runners: Coroutine[Any, Any, T | None]) -> T | None:
-    """Returns the result of the first to end, once the others have been cancelled and have ended too."""
-    async with asyncio.TaskGroup() as group:
+    """Returns the result of the first to end, once the others have been cancelled and have ended too.
+
+    If they go on, the process exits. It would otherwise pass its probes, and yet never lead again.
+    """
+    async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as group:
         tasks = [group.create_task(runner) for runner in runners]
-        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        try:
+            done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stack.callback(asyncio.get_running_loop().call_later(_GRACE_PERIOD, _exit_as_stuck).cancel)
         for task in pending:
             task.cancel()
     return next(task for task in tasks if task in done).result()
+
+
+def _exit_as_stuck() -> None:
+    stuck = {
+        getattr(task.get_coro(), "__qualname__", "") for task in asyncio.all_tasks() if task.cancelling()
+    }
+    logger.error("Exiting, since these go on after they were cancelled: %s", ", ".join(sorted(stuck)))
+    sys.exit(1)
 
 
 class LeaderRunner:

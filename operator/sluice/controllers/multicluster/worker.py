@@ -48,18 +48,22 @@ class Worker:
 
     async def run(self) -> None:
         while True:
-            try:
-                await self._connect(await self._read_kubeconfig())
-            except* UserError as errors:
-                error = errors.exceptions[0]
-                reason = (
-                    "BadKubeConfig" if isinstance(error, BadKubeconfigError) else "ClientConnectionFailed"
-                )
-                self._conclude(Cause(reason, str(error)))
-            except* Exception:  # What a worker sends must not stop the manager.
-                logger.exception("The connection to the worker %s has failed", self.name)
-                self._conclude(Cause("ClientConnectionFailed", "The connection has failed: see Sluice's log"))
+            # Before Python 3.13, a TaskGroup that is ending with an error drops a cancellation. With each
+            # attempt in a task of its own, this loop still gets it.
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._attempt())
             await asyncio.sleep(0 if self.verdict == CONNECTED else _POLL)
+
+    async def _attempt(self) -> None:
+        try:
+            await self._connect(await self._read_kubeconfig())
+        except* UserError as errors:
+            error = errors.exceptions[0]
+            reason = "BadKubeConfig" if isinstance(error, BadKubeconfigError) else "ClientConnectionFailed"
+            self._conclude(Cause(reason, str(error)))
+        except* Exception:  # What a worker sends must not stop the manager.
+            logger.exception("The connection to the worker %s has failed", self.name)
+            self._conclude(Cause("ClientConnectionFailed", "The connection has failed: see Sluice's log"))
 
     def _conclude(self, verdict: Cause) -> None:
         if verdict != self.verdict:
